@@ -1,0 +1,1 @@
+"""What cannot be real in a test, and the local control plane that is."""
