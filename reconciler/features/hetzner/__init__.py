@@ -1,0 +1,1 @@
+"""Keeps Hetzner Cloud nodes in step with their HCloudNodeClass and NodePool."""

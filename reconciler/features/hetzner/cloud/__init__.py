@@ -1,0 +1,1 @@
+"""The Hetzner Cloud API. Nothing of its SDK leaves this package."""

@@ -1,0 +1,126 @@
+"""Hetzner's answers, cut down to the fields that we read.
+
+Root passwords are never declared, so they cannot travel beyond the client.
+"""
+
+import ipaddress
+from datetime import datetime
+from decimal import Decimal
+
+from msgspec import UNSET, Struct, UnsetType
+
+ARCHITECTURES = {"amd64": "x86", "arm64": "arm"}
+"""Kubernetes' name for an architecture, and Hetzner's."""
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    pass
+
+
+class Named(Record, frozen=True):
+    name: str
+
+
+class Identified(Record, frozen=True):
+    id: int
+
+
+class Image(Record, frozen=True):
+    id: int
+    type: str
+    status: str
+    architecture: str
+    created: datetime
+    description: str | None = None
+    labels: dict[str, str] = {}
+    deleted: str | None = None
+    deprecated: str | None = None
+    deprecation: Record | None = None
+
+
+class Amount(Record, frozen=True):
+    net: Decimal
+
+
+class Price(Record, frozen=True):
+    location: str
+    price_hourly: Amount
+
+
+class TypeLocation(Record, frozen=True):
+    name: str
+    available: bool = True
+
+
+class ServerType(Record, frozen=True):
+    name: str
+    architecture: str
+    cores: int
+    memory: float
+    disk: float
+    prices: tuple[Price, ...] = ()
+    locations: tuple[TypeLocation, ...] = ()
+
+
+class Address(Record, frozen=True):
+    ip: str | UnsetType | None = UNSET
+
+
+class PublicNet(Record, frozen=True):
+    ipv4: Address | UnsetType | None = UNSET
+    ipv6: Address | UnsetType | None = UNSET
+    firewalls: tuple[Identified, ...] | None = None
+
+
+class PrivateNet(Record, frozen=True):
+    network: int
+
+
+class Server(Record, frozen=True):
+    id: int
+    name: str
+    status: str
+    created: datetime
+    labels: dict[str, str] = {}
+    server_type: ServerType | None = None
+    location: Named | None = None
+    image: Identified | None = None
+    public_net: PublicNet = PublicNet()
+    private_net: tuple[PrivateNet, ...] | None = None
+
+
+class PlacementGroup(Record, frozen=True):
+    id: int
+    name: str
+    type: str
+    labels: dict[str, str] = {}
+    servers: tuple[int, ...] = ()
+
+
+class ActionError(Record, frozen=True):
+    code: str
+    message: str = ""
+
+
+class Action(Record, frozen=True):
+    id: int
+    status: str
+    error: ActionError | None = None
+
+
+class Created(Record, frozen=True):
+    server: Server
+    action: Action
+    next_actions: tuple[Action, ...] = ()
+
+
+def is_assigned(address: Address | UnsetType | None) -> bool | None:
+    """Whether a primary address exists; None if the answer does not say."""
+    if address is None:
+        return False
+    if address is UNSET or not isinstance(address.ip, str):
+        return None
+    try:
+        return bool(address.ip) and not ipaddress.ip_interface(address.ip).ip.is_unspecified
+    except ValueError:
+        return None
