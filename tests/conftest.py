@@ -1,0 +1,103 @@
+"""Fixtures for tests on the real control plane. Each fake's module shows how it is used.
+
+    @pytest.mark.min_kube("1.30")          # Skipped on older servers.
+    @pytest.mark.expects_forbidden         # Otherwise a 403 for the service fails the test.
+    async def test_something(plane, kube, namespace, kubelet, crds, start_service):
+        await crds("hypervisor")
+        await kubelet.add_node("a")
+        service = await start_service("hypervisors")
+
+Tests of one process share a plane, which is wiped after each but keeps what `crds` installed: a
+test that needs a CRD to be absent calls `fakes.install.remove_crds`.
+"""
+
+import asyncio
+import functools
+
+import pytest
+
+from fakes.control_plane import ControlPlane
+from fakes.install import NAMESPACE, create_namespace, install_crds
+from fakes.kube import Kube
+from fakes.kubelet import Kubelet
+from fakes.service import Services
+from fakes.wipe import wipe
+
+SERVICES = pytest.StashKey[Services]()
+
+
+def pytest_configure(config):
+    for marker in (
+        "cluster: uses the local control plane (set automatically)",
+        "min_kube(version): skipped on an older Kubernetes",
+        "expects_forbidden: the service may be answered 403",
+    ):
+        config.addinivalue_line("markers", marker)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "plane" in getattr(item, "fixturenames", ()):
+            item.add_marker("cluster")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and SERVICES in item.stash:
+        for number, service in enumerate(item.stash[SERVICES].started, 1):
+            report.sections.append((f"Log of service {number}", service.tail()))
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _skip_on_older_kubernetes(request):
+    marker = request.node.get_closest_marker("min_kube")
+    if marker and not request.getfixturevalue("plane").at_least(*marker.args):
+        pytest.skip(f"needs Kubernetes {marker.args[0]}")
+
+
+@pytest.fixture(scope="session")
+def plane():
+    with ControlPlane() as plane:
+        yield plane
+
+
+@pytest.fixture
+async def kube(plane):
+    plane.require_running()
+    async with Kube(plane) as kube:
+        await create_namespace(kube, NAMESPACE)
+        await create_namespace(kube, "default")
+        yield kube
+    await asyncio.to_thread(plane.start_apiserver)  # In case the test left it stopped.
+    async with Kube(plane) as kube:
+        await wipe(kube)
+
+
+@pytest.fixture
+async def namespace(kube):
+    return await create_namespace(kube)
+
+
+@pytest.fixture
+async def kubelet(kube):
+    async with Kubelet(kube) as kubelet:
+        yield kubelet
+
+
+@pytest.fixture
+def crds(kube):
+    return functools.partial(install_crds, kube)
+
+
+@pytest.fixture
+async def start_service(kube, request):
+    async with Services(kube) as services:
+        request.node.stash[SERVICES] = services
+        yield services
+    if not request.node.get_closest_marker("expects_forbidden"):
+        refused = sorted({f"{entry.verb} {entry.uri}" for entry in services.forbidden()})
+        if refused:
+            pytest.fail("\n  ".join(["the service was answered 403 for:", *refused]), pytrace=False)
