@@ -2,17 +2,17 @@
 
 import asyncio
 import contextlib
-import socket
 import ssl
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import aiohttp
 import attrs
 from aiohttp import web
 from yarl import URL
 
+from fakes.control_plane import ControlPlane
+from fakes.ports import LOOPBACK, Port
 from fakes.proxy.request import Request
 from fakes.proxy.rules import Fault, Ledger
 from fakes.proxy.traffic import Traffic
@@ -23,17 +23,6 @@ _PER_HOP = ("host", "connection", "upgrade", "content-length", "transfer-encodin
 _RENEGOTIATED = ("accept-encoding", "content-encoding", "sec-websocket-")
 
 
-class Upstream(Protocol):
-    @property
-    def url(self) -> str: ...
-    @property
-    def ca_file(self) -> Path: ...
-    @property
-    def cert_file(self) -> Path: ...
-    @property
-    def key_file(self) -> Path: ...
-
-
 @attrs.define
 class _UpgradeRefusedError(Exception):
     reply: web.Response
@@ -42,7 +31,7 @@ class _UpgradeRefusedError(Exception):
 class FaultProxy:
     """Leaving the context raises whatever a callback or a predicate raised inside the proxy."""
 
-    def __init__(self, plane: Upstream) -> None:
+    def __init__(self, plane: ControlPlane) -> None:
         self._plane = plane
         self._ledger = Ledger()
         self._listener: asyncio.Server | None = None
@@ -52,15 +41,11 @@ class FaultProxy:
     async def __aenter__(self) -> Self:
         self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._tls.load_cert_chain(self._plane.cert_file, self._plane.key_file)
-        trust = ssl.create_default_context(cafile=self._plane.ca_file)
-        # Bound but never listening: it keeps the port from others while the proxy is down.
-        self._reserved = socket.socket()
-        self._reserved.bind(("127.0.0.1", 0))
-        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-        self.port: int = self._reserved.getsockname()[1]
-        self.url = f"https://127.0.0.1:{self.port}"
+        self._port = Port()
+        self.port = self._port.number
+        self.url = f"https://{self._port.address}"
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=trust, limit=0),
+            connector=aiohttp.TCPConnector(ssl=self._plane.ssl_context(), limit=0),
             timeout=aiohttp.ClientTimeout(),  # Deadlines are the client's business.
             skip_auto_headers=("Accept-Encoding", "Content-Type", "User-Agent"),
             middlewares=(_keep_refusal,),
@@ -74,7 +59,7 @@ class FaultProxy:
             write.cancel()
         await asyncio.gather(*self._writes, return_exceptions=True)
         await self._session.close()
-        self._reserved.close()
+        self._port.release()
         if self._errors:
             raise self._errors[0]
 
@@ -115,7 +100,7 @@ class FaultProxy:
         if self._listener is None:
             self._server = web.Server(self._handle, handler_cancellation=True, access_log=None)
             self._listener = await asyncio.get_running_loop().create_server(
-                self._server, "127.0.0.1", self.port, ssl=self._tls, reuse_port=True
+                self._server, LOOPBACK, self.port, ssl=self._tls
             )
 
     async def _handle(self, incoming: web.BaseRequest) -> web.StreamResponse:

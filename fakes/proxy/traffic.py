@@ -64,7 +64,10 @@ class Traffic:
         return self._add(Fault.HOLD, times)
 
     def lose_reply(self, *, times: int | None = 1) -> Rule:
-        """Let a write land, then close the connection. The matcher sees the server's status."""
+        """Let a write land, then close the connection. The matcher sees the server's status.
+
+        An aiohttp client resends a PUT or DELETE once by itself when that happens.
+        """
         return self._add(Fault.LOSE_REPLY, times)
 
     def after_write(
