@@ -28,7 +28,10 @@ async def fetch(spec, prefix, cache):
     records = await rattler.solve(["conda-forge"], [spec], virtual_packages=host)
     await rattler.install(records, prefix, cache_dir=cache, show_progress=True)
 
-asyncio.run(fetch(*sys.argv[1:]))
+try:
+    asyncio.run(fetch(*sys.argv[1:]))
+except Exception as error:
+    sys.exit(str(error).strip())
 os._exit(0)  # Its threads can crash an interpreter that is shutting down.
 """
 

@@ -18,6 +18,7 @@ import shutil
 import ssl
 import subprocess
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
@@ -61,6 +62,7 @@ class ControlPlane:
         self.key_file = self.directory / "serving.key"
         self.audit = audit.Audit(self.directory / "audit.log")
         self._running: dict[str, Process] = {}
+        self._starts: list[tuple[datetime, datetime]] = []
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
@@ -88,6 +90,12 @@ class ControlPlane:
     def ssl_context(self) -> ssl.SSLContext:
         """For a client of the API server."""
         return ssl.create_default_context(cafile=self.ca_file)
+
+    def serving_context(self) -> ssl.SSLContext:
+        """For a server on loopback that holders of `ca_file` trust, such as a proxy."""
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        context.load_cert_chain(self.cert_file, self.key_file)
+        return context
 
     def kubeconfig(
         self, *, token: str | None = None, server: str | None = None, namespace: str = "default"
@@ -121,6 +129,7 @@ class ControlPlane:
         policy.write_text(json.dumps(audit.POLICY))
         # A WebSocket exec then reaches the kubelet as it came, rather than as SPDY.
         gates = ["--feature-gates=TranslateStreamCloseWebsocketRequests=false"]
+        began = datetime.now(UTC)
         self._start(
             "kube-apiserver",
             f"--etcd-servers=http://{self._etcd.address}",
@@ -146,6 +155,7 @@ class ControlPlane:
             *(gates if self.at_least("1.30") else []),
             *self.apiserver_flags,
         ).wait_until(lambda: self._answers("/readyz", "/api/v1/namespaces/default"))
+        self._starts.append((began, datetime.now(UTC)))
         # Fresh ones, since those that lost the server back off for up to a minute.
         self.restart_controllers()
         self._start_client("kube-scheduler")
@@ -158,6 +168,10 @@ class ControlPlane:
     def restart_apiserver(self) -> None:
         self.stop_apiserver()
         self.start_apiserver()
+
+    def was_starting(self, moment: datetime) -> bool:
+        """The API server listens before it has read the roles, and answers 403 meanwhile."""
+        return any(began <= moment <= ready for began, ready in self._starts)
 
     def restart_controllers(self) -> None:
         """Make the garbage collector see new kinds now; by itself it looks every 30 s."""

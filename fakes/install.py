@@ -6,8 +6,12 @@
     await install_rights(kube, objects)        # Only the Namespace, ServiceAccount and RBAC.
     name = await create_namespace(kube)
 
-A component is a folder of manifests/components/, or a Path. When UPSTREAM_CRDS names a folder
-with the same subfolders as manifests/crds/, its CRDs are used on servers that can take them.
+A component is a folder of manifests/components/, or a Path. It spells out `namespace:
+reconciler-system` on its namespaced objects and its bindings' subjects, since the base's does not
+reach them, and adds variables with a strategic merge patch on the Deployment.
+
+When UPSTREAM_CRDS names a folder with the same subfolders as manifests/crds/, its CRDs are used on
+servers that can take them.
 """
 
 import asyncio
@@ -88,7 +92,8 @@ async def _install_crd(kube: Kube, crd: Object) -> bool:
     installed = _installed.setdefault(kube.plane, set())
     live = await kube.get(_CRD, name)
     if live and "deletionTimestamp" in live["metadata"]:
-        live = await _await_removal(kube, name)
+        await _await_removal(kube, name)
+        live = None
     if live and (live["metadata"]["uid"], live["metadata"]["generation"]) in installed:
         return False
     crd["metadata"].setdefault("labels", {})[INSTALLED_LABEL] = "true"

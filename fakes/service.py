@@ -73,8 +73,9 @@ class Service:
     process: Process
 
     def __init__(
-        self, kube: Kube, command: Command, env: dict[str, str], server: str | None
+        self, kube: Kube, command: Command, env: dict[str, str], token: str, server: str | None
     ) -> None:
+        self.token = token
         self.command = command
         self.env = env
         self.log = scratch("service") / "log"
@@ -292,7 +293,7 @@ class Services:
             "HCLOUD_ENDPOINT"
         ) or f"http://{self._nowhere.address}/v1"
         service = Service(
-            self._kube, command or [*PROGRAM, *container["args"]], environment, server
+            self._kube, command or [*PROGRAM, *container["args"]], environment, token, server
         )
         self.started.append(service)
         self._cleanup.callback(service.kill)
@@ -301,9 +302,12 @@ class Services:
         return service
 
     def forbidden(self) -> list[Entry]:
-        """The services' requests that got a 403, but for Events in a terminating namespace."""
+        """The services' requests that got a 403, but for two that no right would prevent."""
+        plane = self._kube.plane
         return [
             entry
-            for entry in self._kube.plane.audit.since(self._mark, user=Service.user)
-            if entry.code == 403 and not (entry.resource == "events" and entry.authorized)
+            for entry in plane.audit.since(self._mark, user=Service.user)
+            if entry.code == 403
+            and not plane.was_starting(entry.received)
+            and not (entry.resource == "events" and entry.authorized)  # A terminating namespace.
         ]

@@ -2,6 +2,8 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: reconciler
+  # Spelled out, so that an overlay's `namespace` also reaches the subjects of every binding.
+  namespace: reconciler-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
