@@ -1,0 +1,1 @@
+"""The Kubernetes API: the client, and the shapes that all kinds share."""

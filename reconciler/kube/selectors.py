@@ -1,0 +1,167 @@
+"""Label and field selectors. Text is validated or escaped before it becomes part of one."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Self
+
+import attrs
+
+from reconciler.kube.objects import JSON, View
+from reconciler.settings import object_name
+
+_NAME = re.compile(r"(?:[A-Za-z0-9][-A-Za-z0-9_.]{0,61})?[A-Za-z0-9]")
+_WORD = r"[^\s,()=!<>]"
+_TERM = re.compile(
+    rf"""\s*(?:
+        !\s*(?P<absent>{_WORD}+)
+      | (?P<key>{_WORD}+)(?:
+            \s*(?P<sign>==|=|!=|<|>)\s*(?P<value>{_WORD}*)
+          | \s+(?P<word>in|notin)\s*\((?P<values>[^()]*)\)
+        )?
+    )\s*(?:,(?!\s*$)|$)""",
+    re.VERBOSE,
+)
+_OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn"}
+_OPERATORS |= {">": "Gt", "<": "Lt"}
+_INTEGER = re.compile(r"-?[0-9]+")
+
+
+def is_label_value(text: str) -> bool:
+    return not text or _NAME.fullmatch(text) is not None
+
+
+def is_label_key(text: str) -> bool:
+    prefix, slash, name = text.rpartition("/")
+    try:
+        return (not slash or bool(object_name(prefix))) and _NAME.fullmatch(name) is not None
+    except ValueError:
+        return False
+
+
+class Requirement(View, frozen=True):
+    """One term, as in `matchExpressions`."""
+
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt" if value and _INTEGER.fullmatch(value):
+                bound = int(self.values[0])
+                return int(value) > bound if self.operator == "Gt" else int(value) < bound
+        return False
+
+    def __str__(self) -> str:
+        values = ",".join(self.values)
+        one = len(self.values) == 1
+        return {
+            "In": f"{self.key}={values}" if one else f"{self.key} in ({values})",
+            "NotIn": f"{self.key}!={values}" if one else f"{self.key} notin ({values})",
+            "Exists": self.key,
+            "DoesNotExist": f"!{self.key}",
+            "Gt": f"{self.key}>{values}",
+            "Lt": f"{self.key}<{values}",
+        }[self.operator]
+
+
+def _validate(_self: object, _field: object, requirements: tuple[Requirement, ...]) -> None:
+    for term in requirements:
+        if not is_label_key(term.key):
+            raise ValueError(f"a label selector, but {term.key!r} is no label key")
+        for value in term.values:
+            if not is_label_value(value):
+                raise ValueError(f"a label selector, but {value!r} is no label value")
+        if term.operator in ("Gt", "Lt"):
+            valid = len(term.values) == 1 and _INTEGER.fullmatch(term.values[0]) is not None
+        elif term.operator in ("In", "NotIn"):
+            valid = bool(term.values)
+        else:
+            valid = term.operator in ("Exists", "DoesNotExist")
+        if not valid:
+            raise ValueError(f"a label selector, but {term.operator!r} on {term.key!r} is amiss")
+
+
+@attrs.frozen
+class Selector:
+    """A valid label selector; building any other raises `ValueError`. Empty matches all."""
+
+    requirements: tuple[Requirement, ...] = attrs.field(default=(), validator=_validate)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """From the form that `kubectl -l` takes."""
+        return cls(tuple(_terms(text.strip())))
+
+    @classmethod
+    def of(cls, labels: Mapping[str, str]) -> Self:
+        return cls(tuple(Requirement(key, "In", (value,)) for key, value in labels.items()))
+
+    @classmethod
+    def from_spec(cls, spec: JSON) -> "Selector":
+        """From `matchLabels` and `matchExpressions`."""
+        expressions = tuple(
+            Requirement(term["key"], term["operator"], tuple(term.get("values") or ()))
+            for term in spec.get("matchExpressions") or ()
+        )
+        return cls.of(spec.get("matchLabels") or {}) & cls(expressions)
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return all(term.matches(labels) for term in self.requirements)
+
+    def __and__(self, other: "Selector") -> "Selector":
+        return Selector(self.requirements + other.requirements)
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.requirements))
+
+
+EVERYTHING = Selector()
+
+
+def _terms(text: str) -> Iterator[Requirement]:
+    position = 0
+    while position < len(text):
+        if not (term := _TERM.match(text, position)):
+            raise ValueError("a label selector such as shard=a,!legacy or zone in (a,b)")
+        position = term.end()
+        if term["absent"]:
+            yield Requirement(term["absent"], "DoesNotExist")
+        elif term["sign"]:
+            yield Requirement(term["key"], _OPERATORS[term["sign"]], (term["value"],))
+        elif term["word"]:
+            values = tuple(value.strip() for value in term["values"].split(","))
+            yield Requirement(term["key"], _OPERATORS[term["word"]], values)
+        else:
+            yield Requirement(term["key"], "Exists")
+
+
+class Field(NamedTuple):
+    """One term of a field selector, such as `Field("spec.nodeName", name)`."""
+
+    path: str
+    value: str
+    equal: bool = True
+
+    def matches(self, obj: JSON) -> bool:
+        found = obj
+        for step in self.path.split("."):
+            found = found.get(step) or {}
+        return (str(found or "") == self.value) == self.equal
+
+    def __str__(self) -> str:
+        escaped = re.sub(r"([\\,=])", r"\\\1", self.value)
+        return f"{self.path}{'=' if self.equal else '!='}{escaped}"
+
+
+def named(name: str) -> Field:
+    return Field("metadata.name", name)

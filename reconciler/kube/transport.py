@@ -1,0 +1,223 @@
+"""HTTP to the API server: credentials, deadlines, short retries, metrics and spans."""
+
+import asyncio
+import copy
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import aiohttp
+import tenacity
+from kubernetes_asyncio.client import ApiClient
+
+from reconciler import __version__
+from reconciler.kube import errors
+from reconciler.kube.credentials import Credentials
+from reconciler.telemetry import metrics, traces
+
+Guard = Callable[[], None]
+"""Raises `WriteRefused` unless this process may write right now. Safe to call in a thread."""
+
+Query = Sequence[tuple[str, str]]
+
+# Waits beyond this belong to the work queue, where they occupy no worker.
+_IN_CALL_SECONDS = 5
+_LINES_PER_TURN = 200
+_NO_ANSWER = (aiohttp.ClientError, TimeoutError, OSError)
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    query: Query = ()
+    body: Any = None
+    content_type: str = "application/json"
+    guard: Guard | None = None
+    label: str = ""
+    """The resource, for the span's name."""
+
+    def __str__(self) -> str:
+        return f"{self.method} {self.path}"
+
+
+def _asked_wait(error: BaseException) -> float:
+    return error.retry_after if isinstance(error, errors.Failure) else 0
+
+
+class Transport:
+    """One connection pool. A watch holds its connection, so watches get a pool of their own."""
+
+    def __init__(
+        self, credentials: Credentials, *, connections: int, timeout: float, compress: bool = False
+    ) -> None:
+        configuration = copy.copy(credentials.configuration)
+        configuration.connection_pool_maxsize = connections
+        self._credentials = credentials
+        self._client = ApiClient(configuration)
+        self._client.user_agent = f"reconciler/{__version__}"
+        # Within a cluster, inflating costs more than the bytes that it saves.
+        self._client.set_default_header("Accept-Encoding", "gzip" if compress else "identity")
+        self._timeout = aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout, 10))
+        # Requests queue here, not in the pool, so that no wait lies between guard and send.
+        self._slots = asyncio.Semaphore(connections)
+        self.url = configuration.host or ""
+        self._host = urlsplit(self.url).netloc.rpartition("@")[2]
+        metrics.REQUESTS.labels("200", "GET", self._host)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def send(self, request: Request) -> bytes:
+        """The body of a 2xx answer."""
+        try:
+            return await self._attempt(request)
+        except errors.Unauthorized:
+            self._credentials.rejected()
+            return await self._attempt(request)
+        except errors.ApiError as error:
+            if not self._worth_waiting(request, error):
+                raise
+            await asyncio.sleep(error.retry_after)
+        # Built only now: nearly every call succeeds at once.
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(lambda error: self._worth_waiting(request, error)),
+            wait=tenacity.wait_exception(_asked_wait),
+            stop=tenacity.stop_after_attempt(9) | tenacity.stop_before_delay(_IN_CALL_SECONDS),
+            reraise=True,
+        )
+        return await retrying(self._attempt, request)
+
+    @staticmethod
+    def _worth_waiting(request: Request, error: BaseException) -> bool:
+        if not isinstance(error, errors.ApiError) or not 0 < error.retry_after <= 2:
+            return False
+        # A 429 was not carried out, but a write that got a 5xx may have been.
+        return error.code == 429 or (error.code >= 500 and request.method == "GET")
+
+    async def _attempt(self, request: Request) -> bytes:
+        attributes = {"http.request.method": request.method, "url.path": request.path}
+        with traces.child_span(f"{request.method} {request.label}", attributes) as span:
+            async with self._slots:
+                started = time.perf_counter()
+                response = await self._open(request, self._timeout)
+                span.set_attribute("http.response.status_code", response.status)
+                body = await self._read(request, response)
+            elapsed = time.perf_counter() - started
+            metrics.REQUEST_TIME.labels(request.method, self._host).observe(elapsed)
+            if response.status >= 300:
+                raise self._error(request, response, body)
+            return body
+
+    async def _headers(self, request: Request) -> dict[str, str]:
+        headers = {"Accept": "application/json", "Content-Type": request.content_type}
+        if authorization := await self._credentials.header():
+            headers["Authorization"] = authorization
+        if request.guard is not None:
+            request.guard()
+        return headers
+
+    async def _open(
+        self, request: Request, timeout: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        headers = await self._headers(request)
+        call_api: Any = self._client.call_api
+        try:
+            response: aiohttp.ClientResponse = await call_api(
+                request.path,
+                request.method,
+                query_params=list(request.query),
+                header_params=headers,
+                body=request.body,
+                _preload_content=False,
+                _request_timeout=timeout,
+            )
+        except _NO_ANSWER as error:
+            metrics.REQUESTS.labels("<error>", request.method, self._host).inc()
+            raise self._unreachable(request, error) from None
+        metrics.REQUESTS.labels(str(response.status), request.method, self._host).inc()
+        return response
+
+    async def _read(self, request: Request, response: aiohttp.ClientResponse) -> bytes:
+        try:
+            # Not `response.read()`, which would keep the body alive on the client's last response.
+            return await response.content.read()
+        except _NO_ANSWER as error:
+            raise self._unreachable(request, error) from None
+        finally:
+            response.release()
+
+    def _unreachable(self, request: Request, error: Exception) -> errors.Unreachable:
+        # Callers do not chain `error`: some of aiohttp's carry the request's headers.
+        why = str(error) or type(error).__name__
+        return errors.Unreachable(f"{request}: no answer from the API server {self._host}: {why}")
+
+    @staticmethod
+    def _error(request: Request, response: aiohttp.ClientResponse, body: bytes) -> errors.ApiError:
+        return errors.from_response(
+            str(request),
+            response.status,
+            body,
+            response.headers.get("Retry-After", ""),
+            confidential=request.label == "secrets",
+        )
+
+    @asynccontextmanager
+    async def stream(
+        self, request: Request, deadline: float
+    ) -> AsyncIterator[AsyncIterator[list[bytes]]]:
+        """Batches of whole lines. A cut or the deadline just ends them, dropping a half line."""
+        timeout = aiohttp.ClientTimeout(total=deadline, sock_connect=10)
+        response = await self._open(request, timeout)
+        if response.status == 401:
+            response.close()
+            self._credentials.rejected()
+            response = await self._open(request, timeout)
+        try:
+            if response.status >= 300:
+                raise self._error(request, response, await self._read(request, response))
+            yield _lines(response)
+        finally:
+            response.close()
+
+    @asynccontextmanager
+    async def websocket(
+        self, request: Request, protocol: str
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        """The caller sets the deadline."""
+        rest: Any = self._client.rest_client
+        with traces.child_span(f"CONNECT {request.label}", {"url.path": request.path}):
+            try:
+                async with rest.pool_manager.ws_connect(
+                    self.url + request.path,
+                    params=request.query,
+                    headers=await self._headers(request) | {"User-Agent": self._client.user_agent},
+                    protocols=[protocol],
+                    proxy=rest.proxy,
+                    server_hostname=rest.server_hostname,
+                ) as socket:
+                    yield socket
+            except aiohttp.WSServerHandshakeError as error:
+                if error.status == 401:
+                    self._credentials.rejected()
+                refusal = b"the WebSocket handshake was refused"
+                raise errors.from_response(str(request), error.status, refusal) from None
+            except aiohttp.ClientError as error:
+                raise self._unreachable(request, error) from None
+
+
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]:
+    rest = b""
+    while True:
+        try:
+            chunk = await response.content.readany()
+        except _NO_ANSWER:
+            return
+        if not chunk:
+            return
+        *lines, rest = (rest + chunk).split(b"\n")
+        for start in range(0, len(lines), _LINES_PER_TURN):
+            if start:
+                await asyncio.sleep(0)
+            yield lines[start : start + _LINES_PER_TURN]
