@@ -1,0 +1,1 @@
+"""The commands that look at a cluster from outside the service."""

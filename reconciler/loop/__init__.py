@@ -1,0 +1,1 @@
+"""The control loop: informers, stores, the work queue and leadership. It knows no kind."""

@@ -1,0 +1,81 @@
+"""What the runtime hands a feature, and where the feature declares its stores and controllers."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+from reconciler.kube.client import Client, Scope
+from reconciler.kube.events import Recorder
+from reconciler.kube.objects import Key, Ref, V
+from reconciler.kube.selectors import EVERYTHING, Field, Selector
+from reconciler.loop.backoff import Backoff
+from reconciler.loop.controller import Controller, Reconcile
+from reconciler.loop.informers import Informers
+from reconciler.loop.rival import Rival
+from reconciler.loop.store import Store
+from reconciler.settings import ServiceSettings
+
+
+@attrs.define
+class Context:
+    api: Client
+    events: Recorder
+    informers: Informers
+    service: ServiceSettings
+    namespace: str
+    """Ours: it holds the Lease and our ConfigMaps."""
+    serving: bool
+    """False in a command, where no controller runs and writes are refused."""
+    edited: set[Ref] = attrs.field(factory=set)
+    """The objects that `plan` has laid over the stores. Their status predates their spec."""
+    stores: list[Store[Any]] = attrs.field(factory=list)
+    controllers: list[Controller] = attrs.field(factory=list)
+    rivals: list[Rival] = attrs.field(factory=list)
+
+    def watch(
+        self,
+        view: type[V],
+        *,
+        namespaces: Sequence[str] = (),
+        labels: Selector = EVERYTHING,
+        fields: Sequence[Field] = (),
+        keep: Callable[[V], bool] | None = None,
+        trim: Callable[[V], V] | None = None,
+        optional: bool = False,
+    ) -> Store[V]:
+        """A store of the objects that the selectors match on the server and `keep` accepts here.
+
+        `trim` drops what the view's type cannot, such as labels that the feature does not read.
+        An `optional` store blocks nothing while its CRD is absent; see `Store.absent`.
+        """
+        store = Store(view, keep=keep, trim=trim, optional=optional)
+        for namespace in namespaces or ("",):
+            self.informers.feed(store, Scope(view.resource, namespace, labels, tuple(fields)))
+        self.stores.append(store)
+        return store
+
+    def controller(
+        self, name: str, kind: str, reconcile: Reconcile, *, first_retry: float = 0.005
+    ) -> Controller:
+        """Raise `first_retry` for a controller that calls a metered API."""
+        controller = Controller(
+            name,
+            kind,
+            reconcile,
+            self.informers,
+            workers=self.service.workers,
+            timeout=self.service.reconcile_timeout,
+            backoff=Backoff(first_retry, self.service.max_backoff),
+        )
+        controller.needs(*self.rivals)
+        self.controllers.append(controller)
+        return controller
+
+    def rival(self, lease: Key) -> Rival:
+        """Stop all of this feature's controllers while `lease` is held or cannot be read."""
+        rival = Rival(self.api, lease, self.informers.changed)
+        self.rivals.append(rival)
+        for controller in self.controllers:
+            controller.needs(rival)
+        return rival

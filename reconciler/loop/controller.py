@@ -1,0 +1,263 @@
+"""Runs a reconcile coroutine for each queued key, and maps its outcome to the queue."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+from reconciler.kube import errors, writes
+from reconciler.kube.objects import Key, Object, V
+from reconciler.kube.writes import Outcome, Write
+from reconciler.loop.backoff import Backoff
+from reconciler.loop.gates import Gate, first_blocker
+from reconciler.loop.informers import Informers, Unseen
+from reconciler.loop.meters import Meters
+from reconciler.loop.store import Change, Store
+from reconciler.loop.workqueue import Priority, WorkQueue
+from reconciler.telemetry import logs, traces
+from reconciler.telemetry.logs import log
+
+Reconcile = Callable[[Key], Awaitable[float | None]]
+"""Returns the seconds after which to run again, or None to wait for the next change.
+
+Raise `Failure` to retry with backoff and `Terminal` not to. A `Stale` error is routine: its
+object is read live and the key runs again.
+"""
+
+_REPEAT_SECONDS = 600
+
+# What woke a key: an object's uid and version, or None for anything else.
+_Cause = tuple[str, str] | None
+
+
+class _Result(NamedTuple):
+    label: str
+    delay: float | None = None
+    failed: bool = False
+
+
+def _own_key(obj: Object) -> Iterable[Key]:
+    return (obj.key,)
+
+
+class Controller:
+    def __init__(
+        self,
+        name: str,
+        kind: str,
+        reconcile: Reconcile,
+        informers: Informers,
+        *,
+        workers: int,
+        timeout: float,
+        backoff: Backoff,
+    ) -> None:
+        self.name = name
+        self._kind = kind
+        self._reconcile = reconcile
+        self._informers = informers
+        self._workers = workers
+        self._timeout = timeout
+        self._backoff = backoff
+        self._gates: list[Gate] = []
+        self._subscriptions: list[Callable[[], None]] = []
+        self._meters = Meters(name, workers)
+        self._queue: WorkQueue[Key] = WorkQueue(self._meters.adds.inc)
+        self._busy: dict[Key, dict[_Cause, Priority]] = {}
+        """Keys that run or wait to see their writes, and what has woken each meanwhile."""
+        self._idle: set[asyncio.Task[None]] = set()
+        self._stopping = False
+        self._said: set[Hashable] = set()
+        self._said_until = -math.inf
+        self._meters.follow(
+            depth=self._queue.depth,
+            busy=self._busy.__len__,
+            blocked=lambda: self.blocker is not None,
+        )
+
+    def watch(
+        self,
+        store: Store[V],
+        keys: Callable[[V], Iterable[Key]] = _own_key,
+        *,
+        when: Callable[[V, V], bool] | None = None,
+    ) -> None:
+        """Queue `keys` of an object, both before and after it changes; wait for `store` to sync.
+
+        `when(old, new)` can drop an update, but never an arrival, a departure or a resync.
+        """
+
+        def handle(change: Change[V]) -> None:
+            old, new, fresh = change
+            if when and fresh and old is not None and new is not None and not when(old, new):
+                return
+            versions = [obj for obj in (old, new) if obj is not None]
+            cause = (versions[-1].uid, "" if new is None else new.metadata.resource_version)
+            priority = Priority.NORMAL if fresh else Priority.LOW
+            for key in dict.fromkeys(key for obj in versions for key in keys(obj)):
+                self._wake(key, priority, cause)
+
+        self.needs(store)
+        # A standby would queue keys that nothing takes, so subscribe only once we run.
+        self._subscriptions.append(partial(store.subscribe, handle))
+
+    def needs(self, *gates: Gate) -> None:
+        """Start no reconcile while one of these blocks: a store that we read, or a rival."""
+        self._gates += gates
+
+    def wake(self, key: Key) -> None:
+        """Queue a key for a reason that no store shows."""
+        self._wake(key, Priority.NORMAL, None)
+
+    def _wake(self, key: Key, priority: Priority, cause: _Cause) -> None:
+        if (causes := self._busy.get(key)) is None:
+            self._queue.add(key, priority)
+        else:
+            causes[cause] = max(priority, causes.get(cause, priority))
+
+    @property
+    def blocker(self) -> str | None:
+        return first_blocker(self._gates)
+
+    def remembered_keys(self) -> int:
+        """Keys that have an entry, a timer or a backoff; none once all is quiet."""
+        return len(self._queue) + len(self._backoff)
+
+    async def run(self) -> None:
+        """Returns after `stop`, once the running reconciles have finished."""
+        # Until then the stores hold what a standby saw, which would all look like fresh changes.
+        while self.blocker and not self._stopping:
+            await self._informers.changed.wait()
+        for subscribe in self._subscriptions:
+            subscribe()
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(0 if self._stopping else self._workers):
+                self._idle.add(tasks.create_task(self._work(tasks)))
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._informers.changed.fire()
+        for task in self._idle:
+            task.cancel()
+
+    async def _work(self, tasks: asyncio.TaskGroup) -> None:
+        worker = asyncio.current_task()
+        assert worker is not None
+        while not self._stopping:
+            self._idle.add(worker)
+            key, priority, waited = await self._queue.get()
+            while self.blocker:
+                await self._informers.changed.wait()
+            self._idle.remove(worker)
+
+            self._busy[key] = {}
+            written: list[Write] = []
+            with self._meters.running(key, waited):
+                result = await self._attempt(key, written)
+            self._meters.results[result.label].inc()
+            finish = partial(self._finish, key, priority, result, written)
+            if written and not self._stopping and (unseen := self._informers.unseen(written)):
+                waiter = tasks.create_task(self._finish_later(unseen, finish))
+                self._idle.add(waiter)
+                waiter.add_done_callback(self._idle.discard)
+            else:
+                finish()
+            # A reconcile with nothing to do never suspends, and thousands in a row would keep
+            # the streams, and so a fresh edit, waiting.
+            await asyncio.sleep(0)
+
+    async def _finish_later(self, unseen: Unseen, finish: Callable[[], None]) -> None:
+        await self._informers.catch_up(unseen)
+        finish()
+
+    def _finish(self, key: Key, priority: Priority, result: _Result, written: list[Write]) -> None:
+        for cause, urgency in self._busy.pop(key).items():
+            # A reconcile that reports its failure in status would otherwise wake itself for ever.
+            if not (result.failed and _is_echo(cause, written)):
+                self._queue.add(key, urgency)
+        if result.delay is not None:
+            self._queue.add(key, priority, result.delay)
+        self._queue.done(key)
+
+    async def _attempt(self, key: Key, written: list[Write]) -> _Result:
+        fields = {
+            "controller": self.name,
+            "kind": self._kind,
+            "namespace": key.namespace,
+            "name": key.name,
+        }
+        writes.journal.set(written)
+        logs.fields.set(fields)
+        with traces.span(f"reconcile {self.name}", fields, outbound=False) as span:
+            deadline = asyncio.timeout(self._timeout)
+            try:
+                async with deadline:
+                    delay = await self._reconcile(key)
+            except Exception as error:
+                result = self._failed(key, error, timed_out=deadline.expired())
+            else:
+                self._backoff.forget(key)
+                result = _Result("success" if delay is None else "requeue_after", delay)
+            span.set_attribute("result", result.label)
+        return result
+
+    def _failed(self, key: Key, error: Exception, *, timed_out: bool) -> _Result:
+        error = _gravest(error)
+        delay = self._backoff.delay_after(key, error)
+        if delay is not None:
+            self._meters.retries.inc()
+        if isinstance(error, errors.Stale):
+            log.debug("the object changed; deciding again", error=str(error))
+            return _Result("requeue", delay, failed=True)
+
+        traces.mark_failed(error)
+        self._meters.errors.inc()
+        retry_in = None if delay is None else round(delay, 3)
+        if timed_out:
+            self._meters.timeouts.inc()
+            log.error("reconcile timed out", seconds=self._timeout, retry_in=retry_in)
+        elif isinstance(error, errors.Failure):
+            if delay is None:
+                self._meters.terminal_errors.inc()
+            say = log.error if self._is_news(key, error) else log.debug
+            say("reconcile failed", error=str(error), retry_in=retry_in)
+        else:
+            self._meters.panics.inc()
+            log.error("reconcile crashed", exc_info=error, retry_in=retry_in)
+        return _Result("error", delay, failed=True)
+
+    def _is_news(self, key: Key, error: errors.Failure) -> bool:
+        """False for a failure that was logged lately, so that a retry does not repeat it."""
+        # A missing right or a dead server fails every key alike, and is said once for all.
+        if isinstance(error, errors.Unreachable):
+            topic: Hashable = errors.Unreachable
+        elif isinstance(error, errors.Forbidden) and " cannot " in error.message:
+            topic = error.message.partition(" cannot ")[2]
+        else:
+            topic = (key, str(error))
+        now = asyncio.get_running_loop().time()
+        if now >= self._said_until:
+            self._said, self._said_until = set(), now + _REPEAT_SECONDS
+        news = topic not in self._said
+        self._said.add(topic)
+        return news
+
+
+def _gravest(error: Exception) -> Exception:
+    """The one error that stands for a TaskGroup's: a bug, else one that needs a retry."""
+    if not isinstance(error, ExceptionGroup):
+        return error
+    return min(
+        map(_gravest, error.exceptions),
+        key=lambda each: [
+            isinstance(each, kind) for kind in (errors.Failure, errors.Terminal, errors.Stale)
+        ],
+    )
+
+
+def _is_echo(cause: _Cause, written: list[Write]) -> bool:
+    return cause is not None and any(
+        write.uid == cause[0] and (write.outcome is not Outcome.STORED or write.version == cause[1])
+        for write in written
+    )

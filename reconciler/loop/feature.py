@@ -1,0 +1,136 @@
+"""The one object that a feature exposes."""
+
+import abc
+from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar, Generic, Literal, TypeVar
+
+import attrs
+
+from reconciler.kube import errors
+from reconciler.kube.client import Client
+from reconciler.kube.objects import JSON, Object, Resource
+from reconciler.loop.context import Context
+from reconciler.loop.findings import Finding, Progress, State
+from reconciler.settings import Settings
+from reconciler.telemetry.logs import log
+
+S = TypeVar("S", bound=Settings)
+
+READ = ("get", "list", "watch")
+
+
+@attrs.frozen
+class Right:
+    resource: Resource
+    verbs: tuple[str, ...]
+    subresource: str = ""
+    namespace: str = ""
+    """Empty for the whole cluster."""
+    name: str = ""
+    optional: str = ""
+    """If the feature works without it: what is lost, and which component grants it."""
+
+
+@attrs.frozen
+class Mark:
+    """Something that we left on an object and that outlives us."""
+
+    object: Object
+    what: str
+    """Such as `taint x` or `finalizer y`."""
+    undo: JSON | None = None
+    """The merge patch that removes it; None if it is upstream's and needs a successor."""
+    subresource: str = ""
+
+
+@attrs.frozen
+class Check:
+    subject: str
+    result: Literal["ok", "warning", "failed", "unknown"]
+    message: str = ""
+    advice: str = ""
+
+
+class Feature(abc.ABC, Generic[S]):
+    """`__init__` declares stores and controllers on the context, and does no I/O."""
+
+    settings_class: ClassVar[type[Settings]]
+    crd_fields: ClassVar[Mapping[Resource, Sequence[str]]] = {}
+    """The dotted paths that each CRD must keep for the feature to work."""
+
+    def __init__(self, settings: S, ctx: Context) -> None:
+        self.settings = settings
+        self.ctx = ctx
+
+    @abc.abstractmethod
+    def rights(self) -> Iterable[Right]:
+        """What it needs with these settings, beyond our Lease and Events."""
+
+    @abc.abstractmethod
+    async def explain(self) -> Iterable[Finding]:
+        """All that follows from the stores as they are, by the decisions that reconcile uses.
+
+        It may read but never writes. The service calls it every `RECONCILER_FINDINGS_PERIOD`.
+        """
+
+    @abc.abstractmethod
+    def summary(self) -> str:
+        """What it looks after, in a few words: `5000 Nodes, 4998 Hypervisors`."""
+
+    def scope(self) -> str:
+        """The settings that narrow what it looks after, as recorded on the Lease."""
+        return ""
+
+    def progress(self) -> Iterable[Progress]:
+        """Called after `explain`."""
+        return ()
+
+    @classmethod
+    async def marks(cls, api: Client) -> Iterable[Mark]:
+        """From live reads and without settings: `release` must work with the feature off."""
+        return ()
+
+    async def check(self) -> Iterable[Check]:
+        """Its own preflight, beyond rights, CRDs, rivals and marks."""
+        return ()
+
+    async def serve(self) -> None:
+        """Runs on every replica, in a dry run too."""
+
+    async def lead(self) -> None:
+        """Runs beside the controllers while we lead."""
+
+    async def close(self) -> None:
+        """Lets go of sessions and threads."""
+
+    async def findings(self) -> list[Finding]:
+        """`explain`, and whatever keeps it from seeing the whole picture."""
+        ctx = self.ctx
+        found = [
+            Finding(None, State.HELD, "RivalActive", rival.blocker, advice=_STOP_RIVAL)
+            if rival.held
+            else Finding(None, State.UNKNOWN, "RivalUnknown", rival.blocker, advice=_RUN_CHECK)
+            for rival in ctx.rivals
+            if rival.blocker
+        ]
+        found += {
+            Finding(obj.ref, State.INVALID, "Undecodable", error, advice="correct that field"): None
+            for store in ctx.stores
+            for obj, error in store.broken.values()
+        }
+        if blockers := dict.fromkeys(store.blocker for store in ctx.stores if store.blocker):
+            return found + [
+                Finding(None, State.UNKNOWN, "CannotRead", blocker, advice=_RUN_CHECK)
+                for blocker in blockers
+            ]
+        try:
+            return found + list(await self.explain())
+        except Exception as error:
+            if not isinstance(error, errors.Failure):
+                log.exception("explain crashed")
+            why = str(error) or repr(error)
+            return [*found, Finding(None, State.UNKNOWN, "CannotExplain", why, advice=_RUN_CHECK)]
+
+
+_STOP_RIVAL = "scale the other controller to zero; we write nothing until its Lease runs out"
+_RUN_CHECK = "run `reconciler check`"

@@ -1,0 +1,64 @@
+"""What a feature has to say about an object. `status`, `plan` and a dry run all show these."""
+
+import enum
+from datetime import datetime
+
+import attrs
+
+from reconciler.kube.objects import PAUSED, Object, Ref
+
+
+class State(enum.StrEnum):
+    PENDING = "pending"
+    """We will write, and nothing stands in the way."""
+    DRIFTED = "drifted"
+    """A running thing no longer matches its spec."""
+    WAITING = "waiting"
+    """The next step waits for something that normally comes by itself."""
+    HELD = "held"
+    """We keep something back on purpose."""
+    REFUSED = "refused"
+    """An edit or a request is not carried out."""
+    PAUSED = "paused"
+    INVALID = "invalid"
+    UNKNOWN = "unknown"
+    """The evidence is missing."""
+
+
+class Effect(enum.StrEnum):
+    """What we will do to the finding's object, now or once its blocker is gone."""
+
+    CREATE = "create"
+    UPDATE = "update"
+    DELETE = "delete"
+    REPLACE = "replace"
+    """A node gives way to a new one; `plan --max-replacements` counts these."""
+
+
+@attrs.frozen
+class Finding:
+    object: Ref | None
+    """None for the feature as a whole."""
+    state: State
+    reason: str
+    """CamelCase, from a fixed set: it is a metric label."""
+    message: str
+    """With no clock in it, since `plan` compares findings before and after an edit."""
+    effect: Effect | None = None
+    advice: str = attrs.field(default="", eq=False)
+    """What a person can do about it."""
+    since: datetime | None = attrs.field(default=None, eq=False)
+
+
+def paused(obj: Object) -> Finding:
+    advice = f"remove the annotation {PAUSED} to go on"
+    return Finding(obj.ref, State.PAUSED, "Paused", "we change nothing for it", advice=advice)
+
+
+@attrs.frozen
+class Progress:
+    """How far a roll has come."""
+
+    object: Ref
+    done: int
+    total: int

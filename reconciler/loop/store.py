@@ -1,0 +1,219 @@
+"""One feature's cached view of a kind, with indexes and change notices."""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import msgspec
+
+from reconciler.kube.client import decoder
+from reconciler.kube.errors import Undecodable
+from reconciler.kube.objects import Key, Object, Ref, V, metadata_view, with_metadata
+from reconciler.telemetry.logs import log
+
+H = TypeVar("H", bound=Hashable)
+
+
+class Broken(NamedTuple):
+    """An object that does not fit its view."""
+
+    object: Object
+    """Its metadata alone."""
+    error: str
+
+
+class Change(NamedTuple, Generic[V]):
+    """`new` is None when the object left the store, which does not prove that it is gone."""
+
+    old: V | None
+    new: V | None
+    fresh: bool = True
+    """False when a list found the object with no sign that it changed."""
+
+
+class Source(Protocol):
+    """What a store needs of the informers that feed it."""
+
+    absent: bool
+
+    @property
+    def blocker(self) -> str | None: ...
+
+    async def refresh(self, key: Key) -> None: ...
+
+
+class Index(Generic[H, V]):
+    def __init__(self, values: Callable[[V], Iterable[H]]) -> None:
+        self._values = values
+        self._buckets: dict[H, dict[Key, V]] = {}
+
+    def __getitem__(self, value: H) -> list[V]:
+        return list(self._buckets.get(value, {}).values())
+
+    def update(self, key: Key, old: V | None, new: V | None) -> None:
+        kept = set() if new is None else set(self._values(new))
+        if old is not None:
+            for value in set(self._values(old)) - kept:
+                del self._buckets[value][key]
+                if not self._buckets[value]:
+                    del self._buckets[value]
+        if new is not None:
+            for value in kept:
+                self._buckets.setdefault(value, {})[key] = new
+
+
+class Store(Generic[V]):
+    """Iteration and indexes give the last readable view of a broken object; `get` refuses it."""
+
+    def __init__(
+        self,
+        view: type[V],
+        *,
+        keep: Callable[[V], bool] | None = None,
+        trim: Callable[[V], V] | None = None,
+        optional: bool = False,
+    ) -> None:
+        self.view = view
+        self.optional = optional
+        self.sources: list[Source] = []
+        self.broken: dict[Key, Broken] = {}
+        self._decode: Callable[[bytes | msgspec.Raw], V] = decoder(view).decode
+        self._keep = keep
+        self._trim = trim
+        self._items: dict[Key, V] = {}
+        self._indexes: list[Index[Hashable, V]] = []
+        self._handlers: list[Callable[[Change[V]], None]] = []
+
+    def get(self, key: Key) -> V | None:
+        if self.broken and (broken := self.broken.get(key)):
+            raise Undecodable(f"{Ref(self.view.resource, key)} cannot be read: {broken.error}")
+        return self._items.get(key)
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._items or key in self.broken
+
+    def __iter__(self) -> Iterator[V]:
+        """Over a snapshot, so the loop's body may await."""
+        return iter(list(self._items.values()))
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def index(self, values: Callable[[V], Iterable[H]]) -> Index[H, V]:
+        """An index by every value that `values`, a pure function of the view, gives."""
+        index = Index(values)
+        for key, obj in self._items.items():
+            index.update(key, None, obj)
+        self._indexes.append(index)  # type: ignore[arg-type]
+        return index
+
+    def subscribe(self, handler: Callable[[Change[V]], None]) -> None:
+        """Call `handler` for what is stored now, and then after each change of a view."""
+        self._handlers.append(handler)
+        for obj in self:
+            self._call(handler, Change(None, obj, fresh=False))
+
+    @property
+    def absent(self) -> bool:
+        """Whether the server does not serve the kind, which is not the same as having none."""
+        return any(source.absent for source in self.sources)
+
+    @property
+    def blocker(self) -> str | None:
+        for source in self.sources:
+            if (blocker := source.blocker) and not (self.optional and source.absent):
+                return blocker
+        return None
+
+    async def refresh(self, key: Key) -> None:
+        """Read one object live, into the store."""
+        for source in self.sources:
+            await source.refresh(key)
+
+    # The rest is for the informer.
+
+    def decode(self, raw: bytes | msgspec.Raw) -> V | Broken:
+        try:
+            return self._decode(raw)
+        except msgspec.ValidationError as error:
+            return self._salvage(raw, str(error))
+
+    def _salvage(self, raw: bytes | msgspec.Raw, error: str) -> Broken:
+        # The server validates metadata, whatever a CRD lets through elsewhere.
+        bare: Object = decoder(metadata_view(self.view.resource)).decode(raw)
+        return Broken(bare, error)
+
+    def admit(self, item: V | Broken) -> V | Broken | None:
+        """What to store of a decoded object, if anything."""
+        if isinstance(item, Broken):
+            return item
+        try:
+            if self._keep is not None and not self._keep(item):
+                return None
+            return item if self._trim is None else self._trim(item)
+        except Exception as error:
+            return Broken(item, repr(error))
+
+    def peek(self, key: Key) -> Object | None:
+        broken = self.broken.get(key)
+        return broken.object if broken else self._items.get(key)
+
+    def put(self, key: Key, item: V | Broken | None, *, listed: bool = False) -> None:
+        old = self._items.get(key)
+        was_broken = self.broken.pop(key, None)
+        if isinstance(item, Broken):
+            self.broken[key] = item
+            if was_broken is None or was_broken.error != item.error:
+                log.warning("cannot read an object", object=str(item.object.ref), error=item.error)
+            if old is not None and old.uid != item.object.uid:
+                self._set(key, old, None, Change(old, None))
+        elif item is None:
+            if old is not None:
+                self._set(key, old, None, Change(old, None))
+        elif old is None:
+            self._set(key, None, item, Change(None, item))
+        elif old.metadata.uid != item.metadata.uid:
+            self._set(key, old, None, Change(old, None))
+            self._set(key, None, item, Change(None, item))
+        else:
+            version = old.metadata.resource_version
+            changed = was_broken is not None or with_metadata(item, resource_version=version) != old
+            self._set(key, old, item, Change(old, item, changed) if changed or listed else None)
+
+    def replace(
+        self,
+        items: Mapping[Key, V | Broken],
+        namespace: str,
+        *,
+        first: bool,
+        spare: Collection[Key] = (),
+    ) -> None:
+        """Swap in a whole list of `namespace` (empty: all), leaving the keys in `spare` alone."""
+        for key in [*self._items, *self.broken]:
+            if key not in items and key not in spare and namespace in ("", key.namespace):
+                self.put(key, None)
+        for key, item in items.items():
+            if key in spare:
+                continue
+            if first and key not in self and not isinstance(item, Broken):
+                self._set(key, None, item, Change(None, item, fresh=False))
+            else:
+                self.put(key, item, listed=True)
+
+    def _set(self, key: Key, old: V | None, new: V | None, change: Change[V] | None) -> None:
+        if new is None:
+            del self._items[key]
+        else:
+            self._items[key] = new
+        for index in self._indexes:
+            index.update(key, old, new)
+        if change is not None:
+            for handler in self._handlers:
+                self._call(handler, change)
+
+    def _call(self, handler: Callable[[Change[V]], None], change: Change[V]) -> None:
+        try:
+            handler(change)
+        except Exception:
+            # One object that trips a handler must not stop its whole kind.
+            obj = change.new or change.old
+            log.exception("a change handler failed", object=str(obj and obj.ref))
