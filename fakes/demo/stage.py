@@ -1,0 +1,67 @@
+"""What a scene works with.
+
+async def play(stage):
+    await stage.crds("hypervisor")
+    cloud = await stage.keep(SomeFake())            # Lives until the demo ends.
+    service = await stage.start("hypervisors", env={...})
+    stage.edit("kubectl annotate node ...")         # What the user does.
+    stage.reply("Hypervisor a has ...")             # What the cluster did, as read back.
+    await stage.run(service, "status")              # One of our commands, and its output.
+"""
+
+import textwrap
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import Any, TypeVar
+
+import attrs
+from rich.console import Console
+from rich.text import Text
+
+from fakes.control_plane import ControlPlane
+from fakes.install import install_crds
+from fakes.kube import Kube
+from fakes.kubelet import Kubelet
+from fakes.service import Environment, Result, Service, Services
+
+T = TypeVar("T")
+
+
+@attrs.frozen
+class Stage:
+    plane: ControlPlane
+    kube: Kube
+    kubelet: Kubelet
+    services: Services
+    console: Console
+    _stack: AsyncExitStack
+
+    async def crds(self, *folders: str) -> None:
+        await install_crds(self.kube, *folders)
+
+    async def keep(self, fake: AbstractAsyncContextManager[T]) -> T:
+        return await self._stack.enter_async_context(fake)
+
+    async def start(self, *components: str, env: Environment | None = None, **how: Any) -> Service:
+        """A Deployment of its own, with its own Lease, so that all scenes can stay up together."""
+        lease = {"RECONCILER_LEASE": f"reconciler-{components[0]}"}
+        return await self.services(*components, env={**lease, **(env or {})}, **how)
+
+    def say(self, text: str) -> None:
+        self._line(" ", text, "dim")
+
+    def edit(self, text: str) -> None:
+        self._line("$", text, "bold")
+
+    def reply(self, text: str) -> None:
+        self._line("→", text, "green")
+
+    async def run(self, service: Service, *arguments: str, stdin: str = "") -> Result:
+        self.edit(" ".join(["reconciler", *arguments]))
+        result = await service.cli(*arguments, stdin=stdin)
+        if result.code == 2:
+            raise RuntimeError(result.stderr)
+        self.console.print(Text(textwrap.indent(result.stdout.rstrip(), "    ")), soft_wrap=True)
+        return result
+
+    def _line(self, sign: str, text: str, style: str) -> None:
+        self.console.print(Text(f"  {sign} {text}", style), soft_wrap=True)

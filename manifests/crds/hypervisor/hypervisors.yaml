@@ -1,0 +1,40 @@
+# Only for a cluster without upstream's CRD: applied over it, this one would weaken it.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: hypervisors.kvm.cloud.sap
+spec:
+  group: kvm.cloud.sap
+  scope: Cluster
+  names: {kind: Hypervisor, plural: hypervisors, singular: hypervisor}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Aggregates, type: string, jsonPath: .spec.aggregates}
+        - {name: IP, type: string, jsonPath: .status.internalIp}
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                aggregates: {type: array, items: {type: string}, default: []}
+                customTraits: {type: array, items: {type: string}, default: []}
+                lifecycleEnabled: {type: boolean, default: true}
+                evacuateOnReboot: {type: boolean, default: true}
+                skipTests: {type: boolean, default: false}
+                maintenance: {type: string}
+            status:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                internalIp: {type: string}
+                conditions:
+                  type: array
+                  items: {type: object, x-kubernetes-preserve-unknown-fields: true}

@@ -1,0 +1,1 @@
+"""Keeps one Hypervisor in step with each compute Node."""
