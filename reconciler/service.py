@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from reconciler import __version__
+from reconciler.kube.client import unguarded
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.objects import Key
 from reconciler.loop import lease
@@ -20,10 +21,6 @@ from reconciler.telemetry.logs import log
 from reconciler.wiring import Configuration, Runtime, assemble, connect
 
 _EVENT_FLUSH_SECONDS = 1
-
-
-def _always() -> None:
-    """The guard where no Lease stands between us and a write."""
 
 
 async def run(configuration: Configuration, env: Mapping[str, str]) -> int:
@@ -41,11 +38,11 @@ async def run(configuration: Configuration, env: Mapping[str, str]) -> int:
     ):
         elector = None
         if settings.leader_election and not settings.dry_run:
-            lease_api.guard = _always
+            lease_api.guard = unguarded
             key = Key(runtime.namespace, settings.lease)
             elector = Elector(lease_api, key, _profile(runtime), duration=settings.lease_duration)
         if not settings.dry_run:
-            api.guard = elector.guard if elector else _always
+            api.guard = elector.guard if elector else unguarded
         service = Service(runtime, elector)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, service.stop)

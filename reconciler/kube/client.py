@@ -87,6 +87,10 @@ def read_only() -> None:
     raise errors.WriteRefused("this process only reads")
 
 
+def unguarded() -> None:
+    """The guard where no Lease stands between us and a write."""
+
+
 class Client:
     """Reads are live. Writes pass `guard` first, and are recorded for the running reconcile."""
 

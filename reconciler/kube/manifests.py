@@ -8,6 +8,7 @@ from typing import IO, Any, NamedTuple
 
 import yaml
 
+from reconciler.kube.errors import Failure
 from reconciler.kube.objects import JSON
 
 MAX_BYTES = 64 * 2**20
@@ -17,7 +18,7 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 _TAG = "tag:yaml.org,2002:"
 
 
-class BadManifest(Exception):
+class BadManifest(Failure):
     """Its text names the file, the line where there is one, and the cause."""
 
 

@@ -25,6 +25,11 @@ class Lease(Object, frozen=True):
     resource = LEASES
     spec: LeaseSpec = LeaseSpec()
 
+    @property
+    def features(self) -> list[str]:
+        """Those that its holder runs, if that is one of us."""
+        return [name for name in self.annotations.get(FEATURES, "").split(",") if name]
+
     def looks_held(self, now: datetime) -> bool:
         """By its timestamps, for a single look. Skew can fool this, so no write rests on it."""
         spec = self.spec

@@ -1,0 +1,74 @@
+"""The service's settings as its Deployment gives them, for `--from-deployment`."""
+
+import re
+from collections.abc import Mapping
+
+import attrs
+
+from reconciler.kube import errors
+from reconciler.kube.client import Client
+from reconciler.kube.kinds import CONFIG_MAPS, DEPLOYMENTS
+from reconciler.kube.objects import JSON, Key
+
+# What names a credential, or says where one is sent, is never taken from the cluster: whoever can
+# edit the Deployment could have us post a local file to a server of theirs.
+_ONLY_LOCAL = "HCLOUD_"
+# A path in the pod means nothing here, so a local copy may stand in.
+_LOCAL_WINS = ("RECONCILER_TEARDOWN_BUNDLE",)
+
+
+@attrs.frozen
+class Deployed:
+    env: Mapping[str, str]
+    service_account: Key
+    unread: tuple[str, ...]
+    """The sources of settings that we did not look into."""
+
+
+async def read_deployment(api: Client, key: Key, local: Mapping[str, str]) -> Deployed:
+    if (deployment := await api.get_json(DEPLOYMENTS, key)) is None:
+        raise errors.Failure(f"--from-deployment: there is no Deployment {key}")
+    pod = deployment["spec"]["template"]["spec"]
+    containers = pod["containers"]
+    container = next((each for each in containers if each["name"] == "reconciler"), containers[0])
+    env: dict[str, str] = {}
+    unread = []
+
+    for source in container.get("envFrom", ()):
+        if reference := source.get("configMapRef"):
+            data = await _config_map(api, key.namespace, reference)
+            env |= {source.get("prefix", "") + name: value for name, value in data.items()}
+        elif reference := source.get("secretRef"):
+            unread.append(f"the variables in Secret {reference['name']}")
+    for variable in container.get("env", ()):
+        name, source = variable["name"], variable.get("valueFrom")
+        if source is None:
+            env[name] = _expand(variable.get("value", ""), env)
+        elif reference := source.get("configMapKeyRef"):
+            data = await _config_map(api, key.namespace, reference)
+            if reference["key"] in data:
+                env[name] = data[reference["key"]]
+        elif source.get("fieldRef", {}).get("fieldPath") == "metadata.namespace":
+            env[name] = key.namespace
+        elif not name.startswith((_ONLY_LOCAL, "OTEL_")):
+            env.pop(name, None)
+            unread.append(f"{name}, which only the pod can resolve")
+
+    env = {name: value for name, value in env.items() if not name.startswith(_ONLY_LOCAL)}
+    env |= {n: v for n, v in local.items() if n.startswith(_ONLY_LOCAL) or n in _LOCAL_WINS}
+    env["RECONCILER_NAMESPACE"] = env.get("RECONCILER_NAMESPACE") or key.namespace
+    account = Key(key.namespace, pod.get("serviceAccountName") or "default")
+    return Deployed(env, account, tuple(unread))
+
+
+async def _config_map(api: Client, namespace: str, reference: JSON) -> dict[str, str]:
+    key = Key(namespace, reference["name"])
+    found = await api.get_json(CONFIG_MAPS, key)
+    if found is None and not reference.get("optional"):
+        raise errors.Failure(f"--from-deployment: it needs ConfigMap {key}, which does not exist")
+    return dict((found or {}).get("data", {}))
+
+
+def _expand(value: str, env: Mapping[str, str]) -> str:
+    """`$(NAME)` and `$$`, as the kubelet reads them."""
+    return re.sub(r"\$\$|\$\(([^)]*)\)", lambda m: env.get(m[1], m[0]) if m[1] else "$", value)

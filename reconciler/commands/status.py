@@ -1,0 +1,197 @@
+"""`reconciler status`: who leads, and whatever is drifted, waiting, held or refused."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, Self
+
+import attrs
+
+from reconciler.commands import output
+from reconciler.commands.output import Bar, Block, Heading, Table
+from reconciler.commands.session import Session
+from reconciler.kube import errors
+from reconciler.kube.objects import JSON, Key, Ref, now, timestamp
+from reconciler.loop import lease
+from reconciler.loop.findings import Finding, Progress
+from reconciler.loop.lease import Lease
+from reconciler.wiring import Runtime
+
+_REFRESH_SECONDS = 1
+_COLUMNS = ("Object", "State", "Reason", "For", "Message", "What to do")
+
+
+class Wanted(NamedTuple):
+    """Narrows the findings to some objects. An empty part matches anything."""
+
+    kind: str = ""
+    name: str = ""
+    namespace: str = ""
+
+    @classmethod
+    def parse(cls, text: str, namespace: str) -> Self:
+        kind, _, name = text.rpartition("/")
+        return cls(kind.lower(), name, namespace)
+
+    def matches(self, ref: Ref | None) -> bool:
+        if ref is None:
+            return True  # What stops a whole feature stops this object too.
+        resource, key = ref
+        return (
+            self.kind in ("", resource.kind.lower(), resource.plural)
+            and self.name in ("", key.name)
+            and self.namespace in ("", key.namespace)
+        )
+
+
+@attrs.frozen
+class _Section:
+    name: str
+    summary: str
+    findings: Sequence[Finding]
+    progress: Sequence[Progress]
+
+
+@attrs.frozen
+class _Report:
+    leader: JSON
+    sections: Sequence[_Section]
+
+    def json(self) -> JSON:
+        features = [
+            {
+                "name": section.name,
+                "summary": section.summary,
+                "findings": [output.finding_json(section.name, f) for f in section.findings],
+                "progress": [
+                    {
+                        "kind": roll.object.resource.kind,
+                        "namespace": roll.object.key.namespace or None,
+                        "name": roll.object.key.name,
+                        "done": roll.done,
+                        "total": roll.total,
+                    }
+                    for roll in section.progress
+                ],
+            }
+            for section in self.sections
+        ]
+        return {"leader": self.leader, "features": features}
+
+    def blocks(self) -> Iterator[Block]:
+        yield f"Leader: {self.leader['message']}"
+        at = now()
+        for section in self.sections:
+            count = len(section.findings)
+            tally = f"{count} finding{'s' * (count != 1)}" if count else "nothing to report"
+            yield Heading(f"{section.name}: {section.summary}; {tally}")
+            yield from (Bar(str(roll.object), roll.done, roll.total) for roll in section.progress)
+            rows = [
+                (
+                    str(f.object or ""),
+                    f.state,
+                    f.reason,
+                    output.age(f.since, at),
+                    f.message,
+                    f.advice,
+                )
+                for f in section.findings
+            ]
+            yield Table(_COLUMNS, rows)
+
+
+async def _leader(runtime: Runtime) -> JSON:
+    key = Key(runtime.namespace, runtime.settings.lease)
+    blank = dict.fromkeys(("holder", "version", "features", "scope", "renewed"))
+    leader: JSON = {"lease": str(key), "state": "none", **blank}
+    if runtime.settings.dry_run or not runtime.settings.leader_election:
+        why = "a dry run" if runtime.settings.dry_run else "leader election is off"
+        return leader | {"state": "off", "message": f"no Lease is taken ({why})"}
+    try:
+        found = await runtime.api.get(Lease, key)
+    except errors.Failure as error:
+        return leader | {"state": "unknown", "message": f"unknown: {error}"}
+    if found is None or not found.spec.holder_identity:
+        return leader | {"message": f"none; nobody holds the Lease {key}, so nothing is reconciled"}
+
+    holder, renewed, at = found.spec.holder_identity, found.spec.renew_time, now()
+    version = found.annotations.get(lease.VERSION)
+    message = f"{holder}, version {version or 'unknown'}, renewed {output.age(renewed, at)} ago"
+    held = found.looks_held(at)
+    return leader | {
+        "state": "held" if held else "expired",
+        "holder": holder,
+        "version": version,
+        "features": found.features,
+        "scope": found.annotations.get(lease.SCOPE) or None,
+        "renewed": renewed and timestamp(renewed),
+        "message": message if held else f"none; the Lease ran out (last held by {message})",
+    }
+
+
+async def _report(session: Session, wanted: Wanted) -> _Report:
+    sections = []
+    for name, findings in (await session.findings()).items():
+        feature = session.runtime.features[name]
+        seen = not any(store.blocker for store in feature.ctx.stores)
+        progress = feature.progress() if seen else ()
+        sections.append(
+            _Section(
+                name,
+                feature.summary() if seen else "unknown",
+                output.in_order(each for each in findings if wanted.matches(each.object)),
+                [roll for roll in progress if wanted.matches(roll.object)],
+            )
+        )
+    return _Report(await _leader(session.runtime), sections)
+
+
+async def show(session: Session, wanted: Wanted, *, as_json: bool) -> int:
+    await session.load()
+    report = await _report(session, wanted)
+    if as_json:
+        output.print_json(report.json())
+    else:
+        output.print_blocks(report.blocks())
+    return 0
+
+
+async def follow(session: Session, wanted: Wanted, *, as_json: bool) -> int:
+    """Until interrupted."""
+    runtime = session.runtime
+    await session.load()
+    async with asyncio.TaskGroup() as tasks:
+        for informer in runtime.informers:
+            tasks.create_task(informer.run())
+        with _display(as_json) as display:
+            while True:
+                display(await _report(session, wanted))
+                await asyncio.sleep(_REFRESH_SECONDS)
+                for feature in runtime.features.values():
+                    for rival in feature.ctx.rivals:
+                        await rival.look()
+
+
+@contextmanager
+def _display(as_json: bool) -> Iterator[Callable[[_Report], None]]:
+    if output.on_terminal() and not as_json:
+        from rich.live import Live
+
+        with Live(auto_refresh=False) as live:
+            yield lambda report: live.update(output.renderable(report.blocks()), refresh=True)
+        return
+
+    shown: object = None
+
+    def append(report: _Report) -> None:
+        nonlocal shown
+        # A renewal alone is no news.
+        gist = (report.leader["state"], report.leader["holder"], report.sections)
+        if gist != shown:
+            shown = gist
+            if as_json:
+                output.print_json(report.json(), one_line=True)
+            else:
+                output.print_blocks([f"--- {timestamp(now())}", *report.blocks()])
+
+    yield append
