@@ -17,6 +17,12 @@ JOBS = Resource("batch/v1", "Job", "jobs")
 
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 NETWORK_POLICIES = Resource("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
+VALIDATING_WEBHOOKS = Resource(
+    "admissionregistration.k8s.io/v1",
+    "ValidatingWebhookConfiguration",
+    "validatingwebhookconfigurations",
+    namespaced=False,
+)
 CRDS = Resource(
     "apiextensions.k8s.io/v1",
     "CustomResourceDefinition",

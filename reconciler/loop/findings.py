@@ -1,6 +1,7 @@
 """What a feature has to say about an object. `status`, `plan` and a dry run all show these."""
 
 import enum
+from collections.abc import Iterable
 from datetime import datetime
 
 import attrs
@@ -21,6 +22,8 @@ class State(enum.StrEnum):
     """An edit or a request is not carried out."""
     PAUSED = "paused"
     INVALID = "invalid"
+    WARNING = "warning"
+    """A standing notice: nothing waits, but something is less safe than it could be."""
     UNKNOWN = "unknown"
     """The evidence is missing."""
 
@@ -48,6 +51,13 @@ class Finding:
     advice: str = attrs.field(default="", eq=False)
     """What a person can do about it."""
     since: datetime | None = attrs.field(default=None, eq=False)
+
+
+def some(names: Iterable[str], most: int = 10) -> str:
+    """Names for a message, which must stay readable however many there are."""
+    every = list(names)
+    rest = f" and {len(every) - most} more" if len(every) > most else ""
+    return ", ".join(every[:most]) + rest
 
 
 def paused(obj: Object) -> Finding:

@@ -1,5 +1,6 @@
 """`/healthz`, `/readyz` and `/metrics`."""
 
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import NamedTuple
@@ -36,13 +37,22 @@ async def serving(
     app.router.add_get("/healthz", _handler(health))
     app.router.add_get("/readyz", _handler(readiness))
     app.router.add_get("/metrics", _metrics)
+    async with listening(app, address, "RECONCILER_HTTP_ADDRESS"):
+        yield
+
+
+@asynccontextmanager
+async def listening(
+    app: web.Application, address: Address, variable: str, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
+    """An address that cannot be bound is a bad value of `variable`."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, *address).start()
+            await web.TCPSite(runner, *address, ssl_context=tls).start()
         except OSError as error:
-            problem = f"RECONCILER_HTTP_ADDRESS: expected an address to listen on, but: {error}"
+            problem = f"{variable}: expected an address to listen on, but: {error}"
             raise BadSettings([problem]) from error
         yield
     finally:
