@@ -45,11 +45,12 @@ def _merge(last: Any, live: Any, new: Any, name: str, built_in: bool) -> Any:
     """What was applied last and is now left out goes; what others set stays."""
     if isinstance(new, dict):
         last, live = (each if isinstance(each, dict) else {} for each in (last, live))
-        merged = {k: v for k, v in live.items() if k not in last and k not in new}
-        for field, value in new.items():
-            if value is not None:
-                merged[field] = _merge(last.get(field), live.get(field), value, field, built_in)
-        return merged
+        merged = {
+            field: _merge(last.get(field), live.get(field), value, field, built_in)
+            for field, value in new.items()
+            if value is not None
+        }
+        return merged | {k: v for k, v in live.items() if k not in last and k not in new}
     if isinstance(new, list) and built_in and name in _MERGE_KEYS:
         by_key = [_keyed(each, _MERGE_KEYS[name]) for each in (last, live, new)]
         return list(_merge(by_key[0], by_key[1], by_key[2], "", built_in).values())

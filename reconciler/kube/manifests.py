@@ -156,7 +156,7 @@ def _yaml_documents(text: str, source: str) -> Iterator[_Document]:
     try:
         _measure(text, source)
         loader = _Loader(text)
-        while (node := loader.get_node()) is not None:
+        while loader.check_node() and (node := loader.get_node()):
             value = loader.construct_document(node)
             yield _Document(value, source, node.start_mark.line + 1, _item_lines(node))
     except yaml.MarkedYAMLError as error:

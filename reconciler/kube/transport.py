@@ -56,6 +56,8 @@ class Transport:
         configuration.connection_pool_maxsize = connections
         self._credentials = credentials
         self._client = ApiClient(configuration)
+        # aiohttp would resend a PUT or DELETE whose reply was lost, without asking the guard.
+        self._client.rest_client.pool_manager._retry_connection = False
         self._client.user_agent = f"reconciler/{__version__}"
         # Within a cluster, inflating costs more than the bytes that it saves.
         self._client.set_default_header("Accept-Encoding", "gzip" if compress else "identity")

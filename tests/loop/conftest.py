@@ -1,0 +1,3 @@
+from tests.wire import wire
+
+__all__ = ["wire"]
