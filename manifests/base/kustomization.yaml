@@ -5,6 +5,7 @@ namespace: reconciler-system
 resources:
   - namespace.yaml
   - rbac.yaml
+  - viewer.yaml
   - deployment.yaml
   - disruption-budget.yaml
   - service.yaml

@@ -1,0 +1,52 @@
+# Prometheus rules. With the Prometheus Operator, put `groups` under a PrometheusRule's `spec`.
+# They expect the scrape job to be called reconciler-metrics, after the Service.
+groups:
+  - name: reconciler
+    rules:
+      - alert: ReconcilerHasNoLeader
+        expr: >-
+          max by (namespace, name) (leader_election_master_status{job="reconciler-metrics"}) == 0
+          or absent(reconciler_build_info)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica leads, so nothing is reconciled.
+          description: Run `reconciler status`, and read /readyz on a replica.
+      - alert: ReconcilerWorkIsStuck
+        expr: >-
+          workqueue_longest_running_processor_seconds{job="reconciler-metrics"} > 120
+          or min_over_time(workqueue_depth{job="reconciler-metrics"}[10m]) > 0
+          or reconciler_controller_blocked == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The controller {{ $labels.controller }} is not getting through its work.
+          description: Run `reconciler status`, which names what blocks it.
+      - alert: ReconcilerKeepsFailing
+        expr: increase(controller_runtime_reconcile_errors_total{job="reconciler-metrics"}[10m]) > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: Reconciles of {{ $labels.controller }} keep failing.
+          description: The leader's log has the cause, under "reconcile failed".
+      - alert: ReconcilerWatchIsFailing
+        expr: reconciler_watch_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The service cannot watch {{ $labels.resource }}.
+          description: Run `reconciler check` to find a missing right or CRD.
+      - alert: ReconcilerRollIsPaused
+        expr: reconciler_findings{feature="hetzner", reason="RollPaused"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A NodePool's roll has paused itself, because its new nodes fail.
+          description: Run `reconciler status --feature hetzner` for the last failure.
+      - alert: ReconcilerHetznerAllowanceIsLow
+        expr: reconciler_hetzner_rate_limit_remaining < 600
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The Hetzner project has few API requests left.
+          description: The allowance is shared with the cloud controller manager and the CSI driver.

@@ -1,0 +1,26 @@
+# A first install: one feature, as a dry run. Copy this folder and edit it.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../../base
+components:
+  - ../../components/hypervisors
+images:
+  - name: reconciler
+    newName: registry.example.com/reconciler
+    newTag: 0.1.0
+patches:
+  - patch: |-
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata:
+        name: reconciler
+        namespace: reconciler-system
+      spec:
+        template:
+          spec:
+            containers:
+              - name: reconciler
+                env:
+                  - name: RECONCILER_DRY_RUN
+                    value: "true"
