@@ -17,7 +17,7 @@ import secrets
 import shutil
 import ssl
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
@@ -176,6 +176,14 @@ class ControlPlane:
     def restart_controllers(self) -> None:
         """Make the garbage collector see new kinds now; by itself it looks every 30 s."""
         self._start_client("kube-controller-manager", f"--controllers={CONTROLLERS}")
+
+    @contextlib.contextmanager
+    def controllers_stopped(self) -> Iterator[None]:
+        self._stop("kube-controller-manager")
+        try:
+            yield
+        finally:
+            self.restart_controllers()
 
     def require_running(self) -> None:
         for process in self._running.values():
