@@ -20,6 +20,7 @@ class Allowance:
         self._probe_every = probe_every
         self._clock = clock
         self._lock = threading.Lock()
+        self.known = False
         self.limit = 3600
         self._remaining = float(self.limit)
         self._as_of = clock()
@@ -50,6 +51,7 @@ class Allowance:
             if limit.isdecimal():
                 self.limit = int(limit)
             if remaining.isdecimal():
+                self.known = True
                 self._set(int(remaining))
 
     def _set(self, remaining: float) -> None:

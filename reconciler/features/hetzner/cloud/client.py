@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from typing import Any, Literal, TypeVar
 
 import msgspec
-import structlog
 
 from reconciler.features.hetzner.cloud import labels
 from reconciler.features.hetzner.cloud.errors import CloudError, NotFound
@@ -19,11 +18,11 @@ from reconciler.features.hetzner.cloud.records import (
     Server,
     ServerType,
 )
-from reconciler.features.hetzner.cloud.transport import Json, Transport
+from reconciler.features.hetzner.cloud.transport import Transport
+from reconciler.kube.objects import JSON
+from reconciler.telemetry.logs import log
 
 T = TypeVar("T")
-
-log = structlog.get_logger()
 
 PAGE_SIZE = 50
 
@@ -41,13 +40,13 @@ class Cloud:
             try:
                 servers.append(_parse(item, Server))
             except CloudError as error:
-                log.warning("Skipping an unreadable server", id=item.get("id"), error=str(error))
+                log.warning("skipping an unreadable server", id=item.get("id"), error=str(error))
         return servers
 
     async def server(self, id: int) -> Server | None:
         return await self._one("server", id, Server)
 
-    async def create_server(self, order: Json) -> Created:
+    async def create_server(self, order: JSON) -> Created:
         return _parse(await self._request("POST", "/servers", body=order), Created)
 
     async def delete_server(self, id: int) -> None:
@@ -96,14 +95,14 @@ class Cloud:
         except NotFound:
             return None
 
-    async def _pages(self, kind: str, **query: str | None) -> list[Json]:
-        items: list[Json] = []
+    async def _pages(self, kind: str, **query: str | None) -> list[JSON]:
+        items: list[JSON] = []
         page: int | None = 1
         while page:
             answer = await self._request(
                 "GET", f"/{kind}", {**query, "page": page, "per_page": PAGE_SIZE}
             )
-            items += _parse(answer.get(kind), list[Json])
+            items += _parse(answer.get(kind), list[JSON])
             following = _parse(answer.get("meta"), _Meta).pagination.next_page
             if following and following <= page:
                 raise CloudError(f"Hetzner's pages of {kind} go round in a circle")

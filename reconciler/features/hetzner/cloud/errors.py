@@ -2,14 +2,17 @@
 
 from typing import Any
 
+from reconciler.kube.errors import Failure
 
-class CloudError(Exception):
+
+class CloudError(Failure):
     """A failed call. Unless a subclass says more, it may have taken effect and may be retried."""
 
     def __init__(self, message: str, code: str = "", retry_after: float = 0) -> None:
         super().__init__(message)
         self.code = code
         self.retry_after = retry_after
+        self.correlation_id = ""
 
 
 class NotFound(CloudError):
@@ -50,10 +53,7 @@ _BY_CODE: dict[str, type[CloudError]] = {
     "resource_unavailable": NoCapacity,
     "placement_error": NoCapacity,
     "no_space_left_in_location": NoCapacity,
-    **dict.fromkeys(
-        ("conflict", "locked", "maintenance", "service_error"),
-        CloudError,
-    ),
+    **dict.fromkeys(("conflict", "locked", "maintenance", "service_error"), CloudError),
 }
 
 

@@ -1,20 +1,15 @@
 """Label syntax, which Hetzner shares with Kubernetes but for one reserved domain."""
 
-import re
 from collections.abc import Mapping
 
-_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
-_DOMAIN = re.compile(
-    r"(?=.{1,253}\Z)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
-)
+from reconciler.kube.selectors import is_label_key, is_label_value
 
 
 def malformed(key: str, value: str = "") -> str | None:
     """What is wrong with a label, if anything."""
-    domain, slash, name = key.rpartition("/")
-    if not _NAME.fullmatch(name) or (slash and not _DOMAIN.fullmatch(domain)):
+    if not is_label_key(key):
         return f"{key!r} is not a valid label key"
-    if value and not _NAME.fullmatch(value):
+    if not is_label_value(value):
         return f"{value!r} is not a valid value for label {key!r}"
     return None
 

@@ -1,0 +1,1 @@
+"""Beside a live Karpenter: we find the drift, and it does the replacing."""

@@ -1,0 +1,142 @@
+"""Gathers from Hetzner what the decisions need, and keeps track of how old it is."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Literal, Self, TypeVar
+
+import attrs
+
+from reconciler.features.hetzner import classes, images, keys
+from reconciler.features.hetzner.cloud.client import Cloud
+from reconciler.features.hetzner.cloud.errors import CloudError
+from reconciler.features.hetzner.cloud.records import ARCHITECTURES, Image, Server, ServerType
+from reconciler.features.hetzner.lookups import Answer, Lookups
+from reconciler.features.hetzner.settings import HetznerSettings
+from reconciler.features.hetzner.views import INITIALIZED, REGISTERED, Claim, NodeClass
+
+T = TypeVar("T")
+
+# A timer may fire a moment early, and would then find the same answer and spin.
+_SLACK_SECONDS = 0.05
+
+
+def _state(claim: Claim) -> Hashable:
+    """What a server is compared with, and the steps after which it looks different."""
+    status = claim.status
+    joined = claim.has(REGISTERED), claim.has(INITIALIZED)
+    return status.provider_id, status.image_id, claim.labels.get(keys.TYPE), joined
+
+
+@attrs.frozen
+class Basis:
+    """The cluster as we had seen it when a request left. An answer is evidence for no later one."""
+
+    generations: Mapping[str, int]
+    claims: Mapping[str, Hashable]
+
+    @classmethod
+    def of(cls, node_classes: Iterable[NodeClass], claims: Iterable[Claim]) -> Self:
+        generations = {each.uid: each.metadata.generation for each in node_classes}
+        return cls(generations, {claim.uid: _state(claim) for claim in claims})
+
+    def includes(self, node_class: NodeClass | None, claim: Claim | None = None) -> bool:
+        if claim and self.claims.get(claim.uid) != _state(claim):
+            return False
+        seen = self.generations
+        return not node_class or seen.get(node_class.uid, -1) >= node_class.metadata.generation
+
+
+class Evidence:
+    """One reconcile's questions. Nothing here raises: a failure comes back as its error."""
+
+    def __init__(self, cloud: Cloud, lookups: Lookups[Basis], settings: HetznerSettings) -> None:
+        self.failures: dict[str, None] = {}
+        self._cloud = cloud
+        self._lookups = lookups
+        self._settings = settings
+        self._clock = asyncio.get_running_loop().time
+        self._expires = self._clock() + lookups.period
+
+    @property
+    def recheck(self) -> float:
+        """Seconds until one of the answers so far is due to be asked again."""
+        return max(0, self._expires - self._clock()) + _SLACK_SECONDS
+
+    async def servers(
+        self, node_class: NodeClass | None = None, claim: Claim | None = None
+    ) -> Answer[dict[int, Server], Basis]:
+        """The cluster's servers, as listed after we saw this class and this claim."""
+
+        async def ask() -> dict[int, Server]:
+            owned = {keys.CLUSTER: self._settings.cluster_name}
+            return {server.id: server for server in await self._cloud.servers(owned)}
+
+        return await self._get("servers", ask, node_class, claim)
+
+    async def server(self, claim: Claim) -> Answer[Server | None, Basis]:
+        """One server by its ID, which unlike the list can prove that it is gone."""
+
+        async def ask() -> Server | None:
+            if claim.server_id is None:
+                raise CloudError(f"{claim.status.provider_id!r} names no Hetzner server")
+            return await self._cloud.server(claim.server_id)
+
+        return await self._get(("server", claim.status.provider_id), ask, None, claim)
+
+    async def catalogue(self) -> list[ServerType] | CloudError:
+        life = self._settings.catalogue_period
+        return (await self._get("types", self._cloud.server_types, keep_for=life)).value
+
+    async def matching(
+        self, node_class: NodeClass, architecture: str, in_use: int | None
+    ) -> Sequence[Image] | CloudError:
+        """The selector's matches. A list can miss an image, so `in_use` gets a second chance."""
+        selector = node_class.spec.image_selector
+        if images.invalid(selector):
+            return ()
+        question = "images", architecture, frozenset(selector.selector.items())
+        ask = partial(self._cloud.snapshots, architecture, selector.selector)
+        listed = (await self._get(question, ask, node_class)).value
+        if isinstance(listed, CloudError):
+            return listed
+        found = [image for image in listed if images.matches(image, selector, architecture)]
+        if in_use is None or any(image.id == in_use for image in found):
+            return found
+        single = await self._get(("image", in_use), partial(self._cloud.image, in_use), node_class)
+        if isinstance(image := single.value, CloudError):
+            return image
+        return [*found, image] if image and images.matches(image, selector, architecture) else found
+
+    async def about(self, node_class: NodeClass) -> classes.Facts:
+        async def exists(
+            kind: Literal["network", "firewall", "ssh_key"], id: int
+        ) -> bool | CloudError:
+            ask = partial(self._cloud.exists, kind, id)
+            return id > 0 and (await self._get((kind, id), ask, node_class)).value
+
+        spec, recorded, life = node_class.spec, node_class.images, self._settings.catalogue_period
+        places = await self._get("locations", self._cloud.locations, node_class, keep_for=life)
+        return classes.Facts(
+            {a: await self.matching(node_class, a, recorded.get(a)) for a in ARCHITECTURES},
+            await exists("network", spec.network_id),
+            {id: await exists("firewall", id) for id in spec.firewall_ids},
+            {id: await exists("ssh_key", id) for id in spec.ssh_key_ids},
+            places.value,
+        )
+
+    async def _get(
+        self,
+        question: Hashable,
+        ask: Callable[[], Awaitable[T]],
+        node_class: NodeClass | None = None,
+        claim: Claim | None = None,
+        keep_for: float | None = None,
+    ) -> Answer[T, Basis]:
+        answer = await self._lookups.get(
+            question, ask, keep_for=keep_for, recent=lambda seen: seen.includes(node_class, claim)
+        )
+        self._expires = min(self._expires, answer.expires)
+        if isinstance(answer.value, CloudError):
+            self.failures[str(answer.value)] = None
+        return answer

@@ -1,0 +1,91 @@
+from collections.abc import Iterable
+from typing import ClassVar
+
+from reconciler.features.hetzner import findings, keys, marks
+from reconciler.features.hetzner.cloud.allowance import RESERVE, Allowance
+from reconciler.features.hetzner.cloud.client import Cloud
+from reconciler.features.hetzner.cloud.errors import CloudError, NeedsPerson
+from reconciler.features.hetzner.cloud.transport import Transport
+from reconciler.features.hetzner.companion.mode import Companion
+from reconciler.features.hetzner.fleet import Fleet, is_checked
+from reconciler.features.hetzner.settings import HetznerSettings
+from reconciler.features.hetzner.views import CLAIMS, CLASSES, POOLS
+from reconciler.kube.client import Client
+from reconciler.loop.context import Context
+from reconciler.loop.feature import Check, Feature, Mark, Right
+from reconciler.loop.findings import Finding, Progress
+
+# At this pace we take a thirtieth of what comes back while the allowance is low.
+_PROBE_SECONDS = 30
+
+
+class Hetzner(Feature[HetznerSettings]):
+    settings_class = HetznerSettings
+    crd_fields: ClassVar = {
+        CLASSES: (
+            "spec.imageSelector",
+            "spec.locations",
+            "spec.networkID",
+            "status.resolvedImages",
+        ),
+        POOLS: ("spec.template.spec.nodeClassRef", "spec.disruption.budgets", "status.conditions"),
+        CLAIMS: ("spec.nodeClassRef", "status.providerID", "status.imageID", "status.conditions"),
+    }
+
+    def __init__(self, settings: HetznerSettings, ctx: Context) -> None:
+        super().__init__(settings, ctx)
+        self._allowance = Allowance(min(_PROBE_SECONDS, settings.poll))
+        # The client's guard is set after we are built, so it is looked up for each request.
+        self._transport = Transport(
+            settings.endpoint, settings.read_token, self._allowance, lambda: ctx.api.guard()
+        )
+        self._fleet = Fleet(settings, ctx, Cloud(self._transport))
+        self._mode = Companion(self._fleet)
+
+    def rights(self) -> Iterable[Right]:
+        return self._mode.rights()
+
+    def scope(self) -> str:
+        return f"{self.settings.mode} for {self.settings.cluster_name}"
+
+    def summary(self) -> str:
+        fleet = self._fleet
+        return f"{self.settings.mode}, {len(fleet.pools)} NodePools, {len(fleet.claims)} NodeClaims"
+
+    async def explain(self) -> Iterable[Finding]:
+        evidence = self._fleet.evidence()
+        return [*await self._mode.explain(evidence), *findings.gaps(self._fleet, evidence)]
+
+    def progress(self) -> Iterable[Progress]:
+        return self._mode.progress
+
+    @classmethod
+    async def marks(cls, api: Client) -> Iterable[Mark]:
+        return await marks.find(api)
+
+    async def check(self) -> Iterable[Check]:
+        subject, name = "Hetzner token", self.settings.cluster_name
+        if not self.settings.has_token:
+            return [Check(subject, "unknown", "there is none here", "set HCLOUD_TOKEN to test it")]
+        try:
+            servers = await self._fleet.cloud.servers({keys.CLUSTER: name})
+        except NeedsPerson as error:
+            return [Check(subject, "failed", str(error), "make a token in the cluster's project")]
+        except CloudError as error:
+            return [Check(subject, "unknown", str(error), "check HCLOUD_ENDPOINT, then try again")]
+        untested = "; only a write can show that it may write" if self.settings.standalone else ""
+        checks = [Check(subject, "ok", f"it sees {len(servers)} servers of {name}{untested}")]
+        if not servers and any(map(is_checked, self._fleet.claims)):
+            message = f"there are launched NodeClaims, but no server has {keys.CLUSTER}={name}"
+            advice = "correct CLUSTER_NAME, or use a token of the servers' project"
+            checks.append(Check("Hetzner servers", "failed", message, advice))
+        if self._allowance.remaining < self._allowance.limit * RESERVE:
+            advice = "find what else is spending this project's requests"
+            checks.append(Check("Hetzner allowance", "warning", "it is nearly spent", advice))
+        return checks
+
+    async def close(self) -> None:
+        self._transport.close()
+
+
+FEATURE = Hetzner

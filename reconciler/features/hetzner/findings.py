@@ -1,0 +1,64 @@
+"""The findings that read the same in both modes."""
+
+from collections.abc import Iterator
+
+from reconciler.features.hetzner import classes, drift, outcomes
+from reconciler.features.hetzner.budgets import Allowed
+from reconciler.features.hetzner.drift import Drift
+from reconciler.features.hetzner.evidence import Evidence
+from reconciler.features.hetzner.fleet import Assessment, Fleet
+from reconciler.features.hetzner.views import DRIFTED, Claim, NodeClass, Pool
+from reconciler.kube import conditions
+from reconciler.loop.findings import Effect, Finding, State
+
+_CHECK = "run `reconciler check`; until Hetzner answers, nothing new counts as drifted"
+
+
+def replacement(claim: Claim, found: Drift, image: int | None, *, will: bool = True) -> Finding:
+    # A reason that another controller recorded could be anything, and ours is a metric label.
+    reason = found.reason if found.reason in (*drift.REASONS, "Expired") else DRIFTED
+    node = f"node {claim.status.node_name}: " if claim.status.node_name else ""
+    message = node + found.detail + (f"; its replacement gets image {image}" if image else "")
+    effect = Effect.REPLACE if will else None
+    return Finding(claim.ref, State.DRIFTED, reason, message, effect, since=claim.since(DRIFTED))
+
+
+def rolling(pool: Pool, allowed: Allowed) -> Finding:
+    return Finding(pool.ref, State.DRIFTED, "Rolling", f"it has nodes to replace; {allowed}")
+
+
+def doubts(claim: Claim, assessment: Assessment) -> Iterator[Finding]:
+    if assessment.doubt:
+        advice = "look at the server, and at CLUSTER_NAME"
+        yield Finding(claim.ref, State.UNKNOWN, "ServerUnknown", assessment.doubt, advice=advice)
+
+
+def unready(node_class: NodeClass) -> Iterator[Finding]:
+    stored = node_class.status.conditions
+    for type_ in classes.DEPENDENTS:
+        outcome = outcomes.read(stored, type_)
+        if outcome.status == "False":
+            failed = classes.is_lookup_failure(outcome)
+            yield Finding(
+                node_class.ref,
+                State.UNKNOWN if failed else State.INVALID,
+                outcome.reason,
+                outcome.message,
+                advice=_CHECK if failed else "correct the class; no node is replaced until then",
+                since=conditions.since(stored, type_),
+            )
+
+
+def gaps(fleet: Fleet, evidence: Evidence) -> Iterator[Finding]:
+    """What Hetzner did not tell us, and the edits whose effect is unknown because of it."""
+    if not fleet.settings.has_token:
+        message = "there is no Hetzner token, so this shows only the drift that is on record"
+        yield Finding(None, State.UNKNOWN, "NoToken", message, advice="set HCLOUD_TOKEN")
+    else:
+        for failure in evidence.failures:
+            yield Finding(None, State.UNKNOWN, "HetznerUnavailable", failure, advice=_CHECK)
+    if evidence.failures or not fleet.settings.has_token:
+        for obj in (*fleet.classes, *fleet.pools):
+            if obj.ref in fleet.ctx.edited:
+                message = "without Hetzner's answers, this edit may replace more than is shown"
+                yield Finding(obj.ref, State.UNKNOWN, "EffectUnknown", message)

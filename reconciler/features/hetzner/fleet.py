@@ -1,0 +1,164 @@
+"""What both modes see: classes, pools and claims in the cluster, and their servers at Hetzner."""
+
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+
+import attrs
+
+from reconciler.features.hetzner import classes, drift, keys, outcomes, poolhash, views
+from reconciler.features.hetzner.cloud.client import Cloud
+from reconciler.features.hetzner.cloud.errors import CloudError
+from reconciler.features.hetzner.cloud.records import ARCHITECTURES, Server
+from reconciler.features.hetzner.drift import Answer, Case, Drift
+from reconciler.features.hetzner.evidence import Basis, Evidence
+from reconciler.features.hetzner.lookups import Lookups
+from reconciler.features.hetzner.settings import HetznerSettings
+from reconciler.features.hetzner.views import LAUNCHED, Claim, NodeClass, Pool
+from reconciler.kube.objects import Key, Object, now
+from reconciler.loop.context import Context
+from reconciler.loop.controller import Controller
+
+
+@attrs.frozen
+class Assessment:
+    drift: Drift | None
+    answers: Mapping[str, Answer]
+    trusted: bool
+    """Whether its server was seen running, after the claim and the class were."""
+    doubt: str | None
+    """What about this one server keeps a check from answering."""
+
+
+def stamped_hash(pool: Pool) -> tuple[str, str] | None:
+    value, version = pool.annotations.get(keys.HASH), pool.annotations.get(keys.HASH_VERSION)
+    return (value, version) if value and version else None
+
+
+def is_checked(claim: Claim) -> bool:
+    return claim.has(LAUNCHED) and not claim.deleting
+
+
+class Fleet:
+    def __init__(self, settings: HetznerSettings, ctx: Context, cloud: Cloud) -> None:
+        self.settings = settings
+        self.ctx = ctx
+        self.cloud = cloud
+        self.classes = ctx.watch(NodeClass, trim=views.trim_annotations)
+        self.pools = ctx.watch(Pool, keep=lambda pool: pool.ours, trim=views.trim_annotations)
+        self.claims = ctx.watch(Claim, keep=lambda claim: claim.ours)
+        self.claims_of_pool = self.claims.index(lambda claim: [claim.pool_key])
+        self.claims_of_class = self.claims.index(lambda claim: [claim.class_key])
+        self._lookups = Lookups(settings.poll, lambda: Basis.of(self.classes, self.claims))
+
+    def evidence(self) -> Evidence:
+        return Evidence(self.cloud, self._lookups, self.settings)
+
+    def follow_claims(self, controller: Controller) -> None:
+        """Queue a claim when it, its class or more than the status of its pool changes."""
+
+        def edited(old: Pool, new: Pool) -> bool:
+            return (old.spec, old.annotations) != (new.spec, new.annotations)
+
+        controller.watch(self.claims)
+        controller.watch(self.classes, lambda each: keys_of(self.claims_of_class[each.key]))
+        controller.watch(self.pools, lambda p: keys_of(self.claims_of_pool[p.key]), when=edited)
+
+    def pool_hash(self, pool: Pool) -> tuple[str, str] | None:
+        """Karpenter's stamp where it is in charge and has seen this spec; otherwise our own."""
+        if not self.settings.standalone and pool.ref not in self.ctx.edited:
+            return stamped_hash(pool)
+        with suppress(ValueError):
+            if poolhash.is_reproducible(pool.spec.template):
+                return poolhash.of(pool.spec.template), poolhash.VERSION
+        return None
+
+    async def foresee(self, node_class: NodeClass, evidence: Evidence) -> NodeClass:
+        """The class with the status that it is about to get, as far as that takes no Secret."""
+        if not self.settings.has_token:
+            return node_class
+        user_data = outcomes.read(node_class.status.conditions, classes.USER_DATA)
+        if user_data.status != "False" or node_class.ref in self.ctx.edited:
+            user_data = outcomes.TRUE
+        return classes.validated(node_class, await evidence.about(node_class), user_data, now())
+
+    async def assess(
+        self,
+        claim: Claim,
+        pool: Pool,
+        node_class: NodeClass | None,
+        recorded: str | None,
+        evidence: Evidence,
+        *,
+        core: bool = True,
+        by_id: bool = False,
+    ) -> Assessment:
+        """Run the checks. `by_id` asks for this one server, which costs less than a new list."""
+        born = claim.metadata.creation_timestamp or now()
+        settled = now() - born > timedelta(seconds=self.settings.type_check_age)
+        case = Case(
+            claim,
+            pool,
+            self.pool_hash(pool),
+            node_class,
+            matching=await _matching(claim, node_class, evidence),
+            catalogue=await _type_names(evidence) if core and settled else None,
+            settled=settled,
+        )
+        skipped = (*self.settings.skip_checks, *(() if core else drift.CORE))
+        judge = partial(_judge, case, recorded, skipped)
+        if by_id:
+            one = await evidence.server(claim)
+            return judge(one.value, one.basis.includes(None, claim))
+        # The list that we have will do, unless it shows a drift that may since have gone.
+        for must_include in (None, claim):
+            listed = await evidence.servers(node_class, must_include)
+            servers, current = listed.value, listed.basis.includes(node_class, claim)
+            server = (
+                servers if isinstance(servers, CloudError) else servers.get(claim.server_id or 0)
+            )
+            assessment = judge(server, current)
+            if current or assessment.drift == drift.conclude(
+                assessment.answers, recorded, trusted=True
+            ):
+                break
+        return assessment
+
+
+def _judge(
+    case: Case,
+    recorded: str | None,
+    skipped: Collection[str],
+    server: Server | CloudError | None,
+    current: bool,
+) -> Assessment:
+    seen = None if isinstance(server, CloudError) else server
+    answers = drift.examine(attrs.evolve(case, server=seen), skipped)
+    trusted = current and seen is not None and seen.status == "running"
+    doubt = None
+    if current and server is None:
+        doubt = f"{case.claim.status.provider_id} is not among the servers with our cluster label"
+    elif current and seen and not trusted and case.claim.has(views.REGISTERED):
+        doubt = f"its server is {seen.status}, and only a running one can be found drifted"
+    return Assessment(drift.conclude(answers, recorded, trusted=trusted), answers, trusted, doubt)
+
+
+async def _matching(
+    claim: Claim, node_class: NodeClass | None, evidence: Evidence
+) -> Collection[int] | None:
+    architecture = claim.labels.get(keys.ARCH, "")
+    resolved = drift.resolved_image(claim, node_class)
+    if not node_class or architecture not in ARCHITECTURES or resolved in (None, claim.image_id):
+        return None
+    found = await evidence.matching(node_class, architecture, claim.image_id)
+    return None if isinstance(found, CloudError) else {image.id for image in found}
+
+
+async def _type_names(evidence: Evidence) -> Collection[str] | None:
+    catalogue = await evidence.catalogue()
+    return None if isinstance(catalogue, CloudError) else {kind.name for kind in catalogue}
+
+
+def keys_of(objects: Iterable[Object]) -> list[Key]:
+    return [obj.key for obj in objects]

@@ -1,0 +1,44 @@
+"""The labels, annotations, taints and finalizer that we read or write."""
+
+from reconciler.kube.objects import JSON, PREFIX
+
+POOL = "karpenter.sh/nodepool"
+CLASS = "karpenter.hetzner.cloud/hcloudnodeclass"
+FAMILY = "karpenter.hetzner.cloud/server-family"
+TYPE = "node.kubernetes.io/instance-type"
+ZONE = "topology.kubernetes.io/zone"
+ARCH = "kubernetes.io/arch"
+OS = "kubernetes.io/os"
+CAPACITY_TYPE = "karpenter.sh/capacity-type"
+OFFERED = (FAMILY, TYPE, ZONE, ARCH, OS, CAPACITY_TYPE)
+"""The labels that follow from a server's type and location."""
+
+CLUSTER = "karpenter.sh/cluster"
+CLAIM = "karpenter.sh/nodeclaim"
+RENAMED = {CLASS: "karpenter.sh/hcloudnodeclass", FAMILY: "karpenter.sh/server-family"}
+"""Hetzner refuses these two keys on a server."""
+ON_SERVERS = frozenset({CLUSTER, CLAIM, POOL, *RENAMED.values(), *OFFERED}) - RENAMED.keys()
+
+REGISTERED = "karpenter.sh/registered"
+INITIALIZED = "karpenter.sh/initialized"
+DO_NOT_SYNC_TAINTS = "karpenter.sh/do-not-sync-taints"
+NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
+
+HASH = "karpenter.sh/nodepool-hash"
+HASH_VERSION = "karpenter.sh/nodepool-hash-version"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+DEADLINE = "karpenter.sh/nodeclaim-termination-timestamp"
+
+DRIFT = PREFIX + "drift"
+DRIFTED_SUFFIX = "-drifted"
+REPLACES = PREFIX + "replaces"
+REVISION = PREFIX + "revision"
+ROLL = PREFIX + "roll"
+TAINTED = PREFIX + "tainted"
+"""Tells our taint from Karpenter's own, which has the same key."""
+
+FINALIZER = "karpenter.sh/termination"
+DISRUPTED: JSON = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
+UNREGISTERED: JSON = {"key": "karpenter.sh/unregistered", "effect": "NoExecute"}
+
+PROVIDER = "hcloud://"

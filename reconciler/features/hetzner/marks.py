@@ -1,0 +1,73 @@
+"""What either mode leaves on objects, for `reconciler release`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from reconciler.features.hetzner import keys, outcomes
+from reconciler.features.hetzner.companion.decisions import unmarked
+from reconciler.features.hetzner.views import DISRUPTION, Claim, Node, Pool
+from reconciler.kube import conditions, errors
+from reconciler.kube.client import Client
+from reconciler.kube.objects import JSON, Object, V
+from reconciler.kube.selectors import EVERYTHING, Selector
+from reconciler.kube.taints import without_taint
+from reconciler.loop.feature import Mark
+
+REPLACED_BY = "replaced by "
+"""How our `DisruptionReason` starts, and Karpenter's does not. The new claim's name follows."""
+
+
+def successor(claim: Claim) -> str | None:
+    message = outcomes.read(claim.status.conditions, DISRUPTION).message
+    return message.removeprefix(REPLACED_BY) if message.startswith(REPLACED_BY) else None
+
+
+def untainted(node: Node) -> JSON:
+    """The merge patch that puts a Node back into service."""
+    ours = node.labels.get(keys.NO_LOAD_BALANCERS) == "karpenter"
+    labels = {"labels": {keys.NO_LOAD_BALANCERS: None}} if ours else {}
+    return {
+        "metadata": {"annotations": {keys.TAINTED: None}, **labels},
+        "spec": {"taints": without_taint(node.spec.taints, keys.DISRUPTED)},
+    }
+
+
+async def find(api: Client) -> list[Mark]:
+    claims = [claim for claim in await _list(api, Claim) if claim.ours]
+    pools = await _list(api, Pool)
+    found = [mark for claim in claims for mark in _on_claim(claim)]
+    found += [mark for pool in pools for mark in _annotations(pool, keys.ROLL)]
+    # Companion mode has no right to Nodes, and has left nothing on them.
+    with suppress(errors.Forbidden):
+        for node in await _list(api, Node, Selector.parse(keys.CLASS)):
+            if keys.TAINTED in node.annotations:
+                found.append(Mark(node, f"taint {keys.DISRUPTED['key']}", untainted(node)))
+            found += _finalizer(node)
+    return found
+
+
+async def _list(api: Client, view: type[V], labels: Selector = EVERYTHING) -> Sequence[V]:
+    with suppress(errors.KindAbsent):
+        return await api.list(view, labels=labels)
+    return ()
+
+
+def _on_claim(claim: Claim) -> Iterator[Mark]:
+    if annotations := unmarked(claim):
+        yield Mark(claim, f"drift mark {keys.DRIFT}", {"metadata": {"annotations": annotations}})
+    if successor(claim):
+        status = {"conditions": conditions.without(claim.status.conditions, DISRUPTION)}
+        yield Mark(claim, f"condition {DISRUPTION}", {"status": status}, "status")
+    yield from _annotations(claim, keys.REPLACES, keys.REVISION)
+    yield from _finalizer(claim)
+
+
+def _annotations(obj: Object, *names: str) -> Iterator[Mark]:
+    if present := [name for name in names if name in obj.annotations]:
+        undo = {"metadata": {"annotations": dict.fromkeys(present)}}
+        yield Mark(obj, f"annotation {' and '.join(present)}", undo)
+
+
+def _finalizer(obj: Object) -> Iterator[Mark]:
+    if keys.FINALIZER in obj.metadata.finalizers:
+        yield Mark(obj, f"finalizer {keys.FINALIZER}")

@@ -1,0 +1,195 @@
+"""HCloudNodeClass, NodePool, NodeClaim and Node, as far as we read them."""
+
+import re
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from msgspec import field
+from msgspec.structs import replace
+
+from reconciler import durations
+from reconciler.features.hetzner import keys
+from reconciler.features.hetzner.specs import (
+    CLASS_KIND,
+    GROUP,
+    ClaimSpec,
+    ClassSpec,
+    PoolSpec,
+    Quantities,
+)
+from reconciler.kube import conditions
+from reconciler.kube.conditions import Conditions
+from reconciler.kube.kinds import NODES
+from reconciler.kube.objects import PAUSED, Key, Object, Resource, V, View, with_metadata
+from reconciler.kube.taints import Taints
+
+CLASSES = Resource(f"{GROUP}/v1", CLASS_KIND, "hcloudnodeclasses", namespaced=False)
+POOLS = Resource("karpenter.sh/v1", "NodePool", "nodepools", namespaced=False)
+CLAIMS = Resource("karpenter.sh/v1", "NodeClaim", "nodeclaims", namespaced=False)
+
+READY = "Ready"
+LAUNCHED = "Launched"
+REGISTERED = "Registered"
+INITIALIZED = "Initialized"
+DRIFTED = "Drifted"
+DISRUPTION = "DisruptionReason"
+DRAINED = "Drained"
+VOLUMES_DETACHED = "VolumesDetached"
+TERMINATING = "InstanceTerminating"
+
+
+def period(text: str) -> timedelta | None:
+    """None for `Never`, for nothing, and for what is no duration."""
+    with suppress(ValueError):
+        return timedelta(seconds=durations.seconds(text))
+    return None
+
+
+class ResolvedImage(View, frozen=True):
+    architecture: str = ""
+    id: int = field(default=0, name="imageID")
+
+
+class ClassStatus(View, frozen=True):
+    conditions: Conditions = ()
+    resolved_images: tuple[ResolvedImage, ...] = ()
+
+
+class NodeClass(Object, frozen=True):
+    resource = CLASSES
+    spec: ClassSpec = ClassSpec()
+    status: ClassStatus = ClassStatus()
+
+    @property
+    def images(self) -> dict[str, int]:
+        return {each.architecture: each.id for each in self.status.resolved_images if each.id}
+
+    @property
+    def readiness(self) -> str | None:
+        """The status of `Ready`, or "Stale" if that describes an earlier spec."""
+        ready = conditions.find(self.status.conditions, READY) or {}
+        observed = ready.get("observedGeneration")
+        stale = isinstance(observed, int) and observed < self.metadata.generation
+        return "Stale" if stale else ready.get("status")
+
+    @property
+    def ready(self) -> bool:
+        return self.readiness == "True" and not self.deleting
+
+
+class PoolStatus(View, frozen=True):
+    conditions: Conditions = ()
+    resources: Quantities = field(default_factory=dict)
+    nodes: int = 0
+
+
+class Pool(Object, frozen=True):
+    resource = POOLS
+    spec: PoolSpec = PoolSpec()
+    status: PoolStatus = PoolStatus()
+
+    @property
+    def ours(self) -> bool:
+        return self.spec.template.spec.node_class_ref.ours
+
+    @property
+    def class_key(self) -> Key:
+        return Key("", self.spec.template.spec.node_class_ref.name)
+
+
+class ClaimStatus(View, frozen=True):
+    conditions: Conditions = ()
+    provider_id: str = field(default="", name="providerID")
+    image_id: str = field(default="", name="imageID")
+    node_name: str = ""
+    capacity: Quantities = field(default_factory=dict)
+
+
+class Claim(Object, frozen=True):
+    resource = CLAIMS
+    spec: ClaimSpec = ClaimSpec()
+    status: ClaimStatus = ClaimStatus()
+
+    @property
+    def ours(self) -> bool:
+        return self.spec.node_class_ref.ours
+
+    @property
+    def class_key(self) -> Key:
+        return Key("", self.spec.node_class_ref.name)
+
+    @property
+    def pool_key(self) -> Key:
+        return Key("", self.labels.get(keys.POOL, ""))
+
+    @property
+    def server_id(self) -> int | None:
+        found = re.fullmatch(f"{keys.PROVIDER}([0-9]{{1,16}})", self.status.provider_id)
+        return int(found[1]) if found else None
+
+    @property
+    def image_id(self) -> int | None:
+        text = self.status.image_id
+        return int(text) if re.fullmatch("[0-9]{1,16}", text) else None
+
+    @property
+    def expiry(self) -> datetime | None:
+        life, born = period(self.spec.expire_after), self.metadata.creation_timestamp
+        return born + life if born and life is not None else None
+
+    def has(self, condition: str) -> bool:
+        return conditions.is_true(self.status.conditions, condition)
+
+    def since(self, condition: str) -> datetime | None:
+        return conditions.since(self.status.conditions, condition)
+
+
+class NodeSpec(View, frozen=True):
+    provider_id: str = field(default="", name="providerID")
+    taints: Taints = ()
+
+
+class Flag(View, frozen=True):
+    """A condition without its timestamps, so that a heartbeat is no change."""
+
+    type: str = ""
+    status: str = ""
+
+
+IS_READY = Flag(READY, "True")
+
+
+class NodeStatus(View, frozen=True):
+    conditions: tuple[Flag, ...] = ()
+    capacity: Quantities = field(default_factory=dict)
+    allocatable: Quantities = field(default_factory=dict)
+
+
+class Node(Object, frozen=True):
+    resource = NODES
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @property
+    def ready(self) -> bool:
+        return IS_READY in self.status.conditions
+
+
+def only(entries: dict[str, str], *wanted: str) -> dict[str, str]:
+    return {key: entries[key] for key in wanted if key in entries}
+
+
+def trim_annotations(obj: V) -> V:
+    """`kubectl apply` leaves a copy of the spec in an annotation, user data and all."""
+    kept = only(obj.annotations, PAUSED, keys.HASH, keys.HASH_VERSION, keys.ROLL)
+    return with_metadata(obj, annotations=kept)
+
+
+def trim_node(node: Node) -> Node:
+    labels = (keys.REGISTERED, keys.INITIALIZED, keys.DO_NOT_SYNC_TAINTS, keys.NO_LOAD_BALANCERS)
+    return with_metadata(
+        replace(node, status=replace(node.status, conditions=(IS_READY,) * node.ready)),
+        labels=only(node.labels, keys.CLASS, *labels),
+        annotations=only(node.annotations, PAUSED, keys.DO_NOT_DISRUPT, keys.TAINTED),
+        owner_references=(),
+    )

@@ -1,0 +1,24 @@
+import pytest
+
+from fakes.hetzner.fleet import Fleet
+from tests.e2e.hetzner.builders import QUICK
+
+
+@pytest.fixture
+async def fleet(kube, kubelet, crds):
+    await crds("hetzner")
+    async with Fleet(kube, kubelet) as fleet:
+        fleet.api.rate_limit = fleet.api.remaining = 1_000_000  # Polls are 300 times as frequent.
+        yield fleet
+
+
+@pytest.fixture
+def start(fleet, start_service):
+    """`await start("companion", POLL="1h")`, with the short names of our own settings."""
+
+    async def start(mode, *, env=None, server=None, start=True, **settings):
+        own = {f"RECONCILER_HETZNER_{name}": value for name, value in (QUICK | settings).items()}
+        env = fleet.env | own | (env or {})
+        return await start_service(f"hetzner-{mode}", env=env, server=server, start=start)
+
+    return start

@@ -1,0 +1,221 @@
+import pytest
+
+from reconciler.features.hetzner import drift, keys
+from reconciler.features.hetzner.companion import decisions
+from reconciler.features.hetzner.companion.decisions import Mark, Unmark
+from reconciler.features.hetzner.drift import CLEAN, UNKNOWN, Case, Drift
+from reconciler.kube.objects import PAUSED
+from tests.features.hetzner.builders import ago, claim, node_class, pool, server
+
+HIT = "drifted"
+LAUNCHED = claim(conditions=["Launched"])
+MOVED = node_class({"amd64": 2})
+
+
+def answers(skipped=(), **evidence):
+    calm = {
+        "claim": claim(),
+        "pool": pool(),
+        "pool_hash": ("1", "v3"),
+        "node_class": node_class(),
+        "server": server(),
+        "catalogue": {"cx23"},
+    }
+    return drift.examine(Case(**calm | evidence), skipped)
+
+
+def requiring(key, operator, *values):
+    return pool({"requirements": [{"key": key, "operator": operator, "values": values}]})
+
+
+def public(**net):
+    return server(overrides={"public_net": net})
+
+
+CHECKS = {
+    "NodePoolDrifted": [
+        (HIT, {"pool_hash": ("2", "v3")}),
+        (UNKNOWN, {"pool_hash": ("2", "v4")}),
+        (UNKNOWN, {"pool_hash": None}),
+        (UNKNOWN, {"claim": claim(annotations={})}),
+        (CLEAN, {"claim": claim(annotations={keys.HASH: "1-drifted", keys.HASH_VERSION: "v3"})}),
+    ],
+    "RequirementsDrifted": [
+        (HIT, {"pool": requiring(keys.ARCH, "In", "arm64")}),
+        (HIT, {"pool": requiring("absent", "Exists")}),
+        (CLEAN, {"pool": requiring("absent", "NotIn", "x")}),
+        (CLEAN, {"pool": requiring("absent", "DoesNotExist")}),
+        (
+            CLEAN,
+            {
+                "pool": requiring(keys.FAMILY, "In", "cx"),
+                "claim": claim(labels={keys.FAMILY: "cax"}),
+            },
+        ),
+    ],
+    "InstanceTypeNotFound": [
+        (HIT, {"catalogue": {"cx33"}}),
+        (HIT, {"node_class": node_class(locations=["hel1"])}),
+        (UNKNOWN, {"catalogue": {"cx33"}, "settled": False}),
+        (UNKNOWN, {"catalogue": None}),
+        (UNKNOWN, {"catalogue": set()}),
+    ],
+    "ImageDrift": [
+        (HIT, {"claim": claim(status={"imageID": "9"})}),
+        (UNKNOWN, {"claim": claim(status={"imageID": ""})}),
+        (UNKNOWN, {"server": server(image=404)}),
+    ],
+    "ImageSelectorDrift": [
+        (HIT, {"node_class": MOVED, "matching": {2}}),
+        (HIT, {"node_class": MOVED, "matching": {2}, "server": server(image=404)}),
+        (CLEAN, {"node_class": MOVED, "matching": {1, 2}}),
+        (UNKNOWN, {"node_class": MOVED, "matching": {3}}),
+        (UNKNOWN, {"node_class": MOVED, "matching": None}),
+        (UNKNOWN, {"node_class": node_class({}), "matching": {2}}),
+        (UNKNOWN, {"node_class": node_class({"arm64": 2}), "matching": {2}}),
+        (UNKNOWN, {"node_class": node_class({"amd64": 0}), "matching": {0}}),
+    ],
+    "NetworkDrift": [
+        (HIT, {"server": server(networks=[8])}),
+        (CLEAN, {"server": server(networks=[8, 7])}),
+        (UNKNOWN, {"server": server(networks=[]), "claim": LAUNCHED}),
+        (UNKNOWN, {"node_class": node_class(networkID=0)}),
+    ],
+    "FirewallDrift": [
+        (HIT, {"node_class": node_class(firewallIDs=[1, 2]), "server": server(firewalls=[1])}),
+        (CLEAN, {"node_class": node_class(firewallIDs=[1]), "server": server(firewalls=[1, 2])}),
+        (
+            CLEAN,
+            {
+                "node_class": node_class(firewallIDs=[1]),
+                "server": public(firewalls=[{"id": 1, "status": "pending"}]),
+            },
+        ),
+        (UNKNOWN, {"node_class": node_class(firewallIDs=[1]), "server": public()}),
+        (UNKNOWN, {"node_class": node_class(firewallIDs=[1]), "claim": LAUNCHED}),
+    ],
+    **{
+        f"PublicIPv{v}Drift": [
+            (HIT, {"node_class": node_class(**{f"enablePublicIPv{v}": False})}),
+            (HIT, {"server": server(**{f"ipv{v}": False})}),
+            (
+                CLEAN,
+                {
+                    "node_class": node_class(**{f"enablePublicIPv{v}": False}),
+                    "server": server(**{f"ipv{v}": False}),
+                },
+            ),
+            (UNKNOWN, {"server": public()}),
+            (UNKNOWN, {"server": server(**{f"ipv{v}": False}), "claim": LAUNCHED}),
+        ]
+        for v in (4, 6)
+    },
+    "ServerTypeDrift": [
+        (HIT, {"server": server(type="cx33")}),
+        (UNKNOWN, {"claim": claim(labels={keys.TYPE: ""})}),
+    ],
+    "LocationDrift": [
+        (HIT, {"server": server(location="hel1")}),
+        (UNKNOWN, {"server": server(overrides={"location": None})}),
+        (UNKNOWN, {"node_class": node_class(locations=[])}),
+    ],
+    "LabelsDrift": [
+        (HIT, {"node_class": node_class(labels={"a": "1"})}),
+        (HIT, {"node_class": node_class(labels={"a": "1"}), "server": server(labels={"a": "2"})}),
+        (
+            CLEAN,
+            {
+                "node_class": node_class(labels={"a": "1"}),
+                "server": server(labels={"a": "1", "b": ""}),
+            },
+        ),
+        (CLEAN, {"node_class": node_class(labels={keys.CLUSTER: "other"})}),
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("reason", "expected", "evidence"),
+    [(reason, *row) for reason, rows in CHECKS.items() for row in rows],
+)
+def test_each_check(reason, expected, evidence):
+    answer = answers(**evidence)[reason]
+    assert (HIT if isinstance(answer, str) else answer) == expected
+
+
+def test_a_matching_node_is_clean_in_every_check_and_they_run_in_order():
+    assert list(answers().items()) == [(reason, CLEAN) for reason in CHECKS]
+
+
+@pytest.mark.parametrize("missing", ["server", "node_class"])
+def test_missing_evidence_is_unknown(missing):
+    assert {answers(**{missing: None})[reason] for reason in drift.PROVIDER} == {UNKNOWN}
+
+
+BARE = server(ipv4=False, ipv6=False)
+
+
+@pytest.mark.parametrize(
+    ("given", "recorded", "trusted", "expected"),
+    [
+        (answers(server=BARE), None, True, ("PublicIPv4Drift", True)),
+        (answers(["PublicIPv4Drift"], server=BARE), None, True, ("PublicIPv6Drift", True)),
+        (answers(server=BARE), None, False, None),
+        (answers(server=BARE), "PublicIPv6Drift", False, ("PublicIPv6Drift", True)),
+        (answers(server=None, pool_hash=("2", "v3")), None, False, ("NodePoolDrifted", True)),
+        (answers(server=None), "NetworkDrift", False, ("NetworkDrift", False)),
+        (answers(["NetworkDrift"], server=None), "NetworkDrift", False, None),
+        (answers(), "FirewallDrift", True, None),
+        (answers(server=None), "SomebodyElses", True, ("SomebodyElses", False)),
+        (answers(), "SomebodyElses", True, None),
+    ],
+)
+def test_a_first_hit_needs_trust_and_a_record_goes_only_when_clean(
+    given, recorded, trusted, expected
+):
+    found = drift.conclude(given, recorded, trusted=trusted)
+    assert (found and (found.reason, found.confirmed)) == expected
+
+
+FOUND = Drift("NetworkDrift", "")
+KEY = "uid-default.1.NetworkDrift"
+MARKS = {keys.HASH: "1-drifted", keys.DRIFT: "NetworkDrift"}
+MARKED = claim(annotations={**MARKS, keys.HASH_VERSION: "v3"})
+PAUSE = {"annotations": {PAUSED: "true"}}
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, Mark(MARKS, KEY)),
+        ({"node_class": node_class(ready=None)}, Mark(MARKS, KEY)),
+        ({"baselines": {KEY: ago(60)}}, Mark(MARKS, KEY)),
+        ({"claim": MARKED}, Mark({}, KEY)),
+        ({"claim": MARKED, "found": None}, Unmark({keys.HASH: "1", keys.DRIFT: None})),
+        ({"claim": MARKED, "found": Drift("NetworkDrift", "", confirmed=False)}, None),
+        ({"found": None}, None),
+        ({"claim": claim(**PAUSE)}, None),
+        ({"pool": pool(meta=PAUSE)}, "Paused"),
+        ({"node_class": node_class(meta=PAUSE)}, "Paused"),
+        ({"node_class": node_class(ready="False")}, "NodeClassNotReady"),
+        ({"node_class": node_class(meta={"generation": 2})}, "NodeClassNotReady"),
+        (
+            {"claim": MARKED, "found": None, "node_class": node_class(ready="False")},
+            "NodeClassNotReady",
+        ),
+        ({"pool_hash": None}, "CannotSignal"),
+        ({"baselines": {KEY: ago(61)}}, "BornDrifted"),
+    ],
+)
+def test_companion_marks(given, expected):
+    usual = {"claim": claim(), "pool": pool(), "pool_hash": ("1", "v3"), "node_class": node_class()}
+    decision = decisions.decide(**usual | {"found": FOUND, "baselines": {}} | given)
+    assert getattr(decision, "reason", decision) == expected
+
+
+def test_a_baseline_is_the_newest_claim_and_outdated_ones_go():
+    edited = node_class({"amd64": 2}, meta={"generation": 2})
+    key = decisions.baseline_key(claim(), edited, "ImageSelectorDrift")
+    claims = [claim(), claim(creationTimestamp=ago(5))]
+    changes = decisions.baseline_changes(key, [KEY, "uid-default.2.LabelsDrift"], claims, [edited])
+    assert changes == {KEY: None, "uid-default.2.ImageSelectorDrift.2": ago(5)}
