@@ -1,0 +1,117 @@
+"""OpenSandbox's task executor, on port 5758 of every pod that the fake kubelet starts.
+
+    async with TaskExecutors(kubelet) as executors:
+        executor = executors[namespace, pod_name]
+        executor.tasks                         # By name, as `GET /getTasks` lists them.
+        executor.started                       # The name of each task that it began, in order.
+        executor.finish(exit_code=1, message="boom")
+        executor.slow_to_stop = True           # A stopped task stays listed until `finish`.
+        executor.broken = True                 # It hangs up on every call.
+
+No process runs. A new task is `waiting` in the reply, and `running` from the next call on.
+"""
+
+import asyncio
+import json
+from collections.abc import Callable
+from typing import Self
+
+import attrs
+from aiohttp import web
+
+from fakes.kube import Object
+from fakes.kubelet import Kubelet
+from fakes.statuses import timestamp
+
+PORT = 5758
+
+
+@attrs.define
+class Executor:
+    tasks: dict[str, Object] = attrs.field(factory=dict)
+    started: list[str] = attrs.field(factory=list)
+    calls: int = 0
+    slow_to_stop: bool = False
+    broken: bool = False
+    _stopping: set[str] = attrs.field(factory=set)
+
+    def finish(self, exit_code: int = 0, message: str = "") -> None:
+        ended = {"exitCode": exit_code, "message": message, "finishedAt": timestamp()}
+        for task in self.tasks.values():
+            task["processStatus"] = {"terminated": ended}
+
+    def _is_active(self, name: str) -> bool:
+        return "terminated" not in self.tasks[name]["processStatus"]
+
+    def _advance(self) -> None:
+        for name, task in list(self.tasks.items()):
+            if name in self._stopping and not (self.slow_to_stop and self._is_active(name)):
+                del self.tasks[name]
+                self._stopping.remove(name)
+            elif "waiting" in task["processStatus"]:
+                task["processStatus"] = {"running": {"startedAt": timestamp()}}
+
+    def set_tasks(self, wanted: list[Object]) -> bool:
+        """False if a task cannot start, because another is still active."""
+        self._stopping |= self.tasks.keys() - {task["name"] for task in wanted}
+        for task in wanted:
+            if task["name"] not in self.tasks:
+                if any(map(self._is_active, self.tasks)):
+                    return False
+                self.tasks[task["name"]] = task | {"processStatus": {"waiting": {}}}
+                self.started.append(task["name"])
+        return True
+
+    async def handle(self, request: web.BaseRequest) -> web.Response:
+        self.calls += 1
+        if self.broken and request.transport:
+            request.transport.abort()
+            return web.Response(status=503)
+        self._advance()
+        if (request.method, request.path) == ("POST", "/setTasks"):
+            try:
+                wanted = json.loads(await request.read())
+            except ValueError:
+                return web.Response(status=400)
+            if not self.set_tasks(wanted):
+                return web.Response(status=500, text="another task is active")
+        elif (request.method, request.path) != ("GET", "/getTasks"):
+            return web.Response(status=404)
+        return web.json_response(list(self.tasks.values()))
+
+
+class TaskExecutors:
+    """An executor stays here after its pod has ended, until a namesake starts."""
+
+    def __init__(self, kubelet: Kubelet, runs_in: Callable[[Object], object] = bool) -> None:
+        self._kubelet = kubelet
+        self._runs_in = runs_in
+        self._executors: dict[tuple[str, str], Executor] = {}
+        self._listeners: dict[str, asyncio.Server] = {}
+
+    async def __aenter__(self) -> Self:
+        self._kubelet.on_start.append(self._start)
+        self._kubelet.on_end.append(self._end)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._kubelet.on_start.remove(self._start)
+        self._kubelet.on_end.remove(self._end)
+        for listener in self._listeners.values():
+            listener.close()
+
+    def __getitem__(self, pod: tuple[str, str]) -> Executor:
+        return self._executors[pod]
+
+    async def _start(self, pod: Object) -> None:
+        if self._runs_in(pod):
+            metadata = pod["metadata"]
+            executor = self._executors[metadata["namespace"], metadata["name"]] = Executor()
+            server = web.Server(executor.handle, access_log=None)
+            self._listeners[metadata["uid"]] = await asyncio.get_running_loop().create_server(
+                server, pod["status"]["podIP"], PORT
+            )
+
+    def _end(self, pod: Object) -> None:
+        if listener := self._listeners.pop(pod["metadata"]["uid"], None):
+            listener.close()

@@ -1,0 +1,67 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: reconciler-sandboxes
+rules:
+  - apiGroups: [sandbox.opensandbox.io]
+    resources: [pools]
+    verbs: [get, list, watch]
+  - apiGroups: [sandbox.opensandbox.io]
+    resources: [batchsandboxes]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [sandbox.opensandbox.io]
+    resources: [sandboxsnapshots]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [sandbox.opensandbox.io]
+    resources: [pools/status, batchsandboxes/status, sandboxsnapshots/status]
+    verbs: [patch]
+  # For `blockOwnerDeletion`, where OwnerReferencesPermissionEnforcement is on.
+  - apiGroups: [sandbox.opensandbox.io]
+    resources: [pools/finalizers, batchsandboxes/finalizers, sandboxsnapshots/finalizers]
+    verbs: [update]
+  # The Lease of OpenSandbox's own controller, in whichever namespace it runs.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [2fa1c467.opensandbox.io]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: reconciler-sandboxes
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: reconciler-sandboxes
+subjects:
+  - kind: ServiceAccount
+    name: reconciler
+    namespace: reconciler-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: reconciler-sandboxes
+  namespace: reconciler-system
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [pool-assign-profiles]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: reconciler-sandboxes
+  namespace: reconciler-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: reconciler-sandboxes
+subjects:
+  - kind: ServiceAccount
+    name: reconciler
+    namespace: reconciler-system

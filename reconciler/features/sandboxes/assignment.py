@@ -1,0 +1,187 @@
+"""Choosing a Pool for `poolRef: "*"`."""
+
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from typing import NamedTuple
+
+import msgspec
+
+from reconciler.features.sandboxes import templates
+from reconciler.features.sandboxes.templates import Spec
+from reconciler.features.sandboxes.views import InvalidSpec, Pool, Sandbox, quoted
+from reconciler.kube import quantities
+from reconciler.kube.objects import View
+from reconciler.kube.selectors import Selector
+
+CONFIG_MAP = "pool-assign-profiles"
+
+
+class Profile(NamedTuple):
+    predicates: tuple[str, ...] = ("capacity", "image", "resource", "nodeselector")
+    label_keys: tuple[str, ...] = ()
+    weight: int = 100
+    most_allocated: bool = False
+    problem: str = ""
+    """Why the ConfigMap's profile is not the one in use."""
+
+
+class Candidate(NamedTuple):
+    pool: Pool
+    allocated: int
+    total: int
+
+
+class Choice(NamedTuple):
+    pool: str = ""
+    full: bool = False
+    """None was chosen, but one would be if it had room."""
+    why_not: str = ""
+
+
+class _Score(View, frozen=True):
+    name: str
+    weight: int = 100
+
+
+class _Plugins(View, frozen=True):
+    predicate: tuple[str, ...] | None = None
+    score: tuple[_Score, ...] | None = None
+
+
+class _Args(View, frozen=True):
+    keys: tuple[str, ...] = ()
+    strategy: str = "LeastAllocated"
+
+
+class _Conf(View, frozen=True):
+    name: str
+    args: _Args = _Args()
+
+
+class _Profile(View, frozen=True):
+    name: str = ""
+    plugins: _Plugins = _Plugins()
+    plugin_conf: tuple[_Conf, ...] | None = None
+
+
+def profile(text: str) -> Profile:
+    try:
+        profiles = msgspec.json.decode(text or "[]", type=list[_Profile])
+    except (msgspec.DecodeError, RecursionError) as error:
+        return Profile(problem=f"profiles cannot be read: {error}")
+    if (given := next((each for each in profiles if each.name == "default"), None)) is None:
+        return Profile()
+    predicates, scores = given.plugins.predicate or (), given.plugins.score or ()
+    unknown = [name for name in predicates if name not in ("capacity", *_PREDICATES)]
+    if unknown := unknown + [score.name for score in scores if score.name != "resbalance"]:
+        return Profile(problem=f"there is no plugin {quoted(unknown[0])}")
+    args = {conf.name: conf.args for conf in given.plugin_conf or ()}
+    return Profile(
+        predicates,
+        args.get("labelselector", _Args()).keys,
+        sum(score.weight for score in scores),
+        args.get("resbalance", _Args()).strategy == "MostAllocated",
+    )
+
+
+class _Pair(NamedTuple):
+    sandbox: Sandbox
+    wanted: Spec | None
+    pool: Pool
+    offered: Spec
+    profile: Profile
+
+
+def _image(pair: _Pair) -> bool:
+    images = {c.image for c in pair.wanted.containers if c.image} if pair.wanted else set()
+    return not images or any(c.image in images for c in pair.offered.containers)
+
+
+def _requests(spec: Spec) -> dict[str, Decimal]:
+    each = (c.resources.requests or {} for c in spec.containers if c.resources)
+    return quantities.total({name: str(amount) for name, amount in r.items()} for r in each)
+
+
+def _resource(pair: _Pair) -> bool:
+    if pair.wanted is None:
+        return True
+    try:
+        offered = _requests(pair.offered)
+    except ValueError:
+        return False
+    return all(offered.get(name, 0) >= amount for name, amount in _requests(pair.wanted).items())
+
+
+def _affinity_terms(spec: Spec) -> list[Selector]:
+    try:
+        node = (spec.affinity or {}).get("nodeAffinity") or {}
+        required = node.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
+        return [Selector.from_spec(term) for term in required.get("nodeSelectorTerms") or ()]
+    except (AttributeError, KeyError, TypeError):
+        raise ValueError("its required node affinity is malformed") from None
+
+
+def _node_selector(pair: _Pair) -> bool:
+    if pair.wanted is None:
+        return True
+    labels = pair.pool.labels | (pair.offered.node_selector or {})
+    terms = _affinity_terms(pair.wanted)
+    return (pair.wanted.node_selector or {}).items() <= labels.items() and (
+        not terms or any(term.matches(labels) for term in terms)
+    )
+
+
+def _label_selector(pair: _Pair) -> bool:
+    ours, theirs = pair.sandbox.labels, pair.pool.labels
+    return all(key in ours and ours[key] == theirs.get(key) for key in pair.profile.label_keys)
+
+
+_PREDICATES: dict[str, Callable[[_Pair], bool]] = {
+    "image": _image,
+    "resource": _resource,
+    "nodeselector": _node_selector,
+    "labelselector": _label_selector,
+}
+
+
+def _wanted(sandbox: Sandbox) -> Spec | None:
+    if sandbox.spec.template is None:
+        return None
+    spec = templates.checked(sandbox.spec.template).spec
+    try:
+        _requests(spec)
+        _affinity_terms(spec)
+    except ValueError as error:
+        raise InvalidSpec(f"spec.template cannot be matched with a Pool: {error}") from None
+    return spec
+
+
+def _score(candidate: Candidate, rules: Profile) -> float:
+    if not candidate.total:
+        return 0
+    share = candidate.allocated / candidate.total
+    return rules.weight * (share if rules.most_allocated else 1 - share)
+
+
+def choose(sandbox: Sandbox, candidates: Iterable[Candidate], rules: Profile) -> Choice:
+    wanted = _wanted(sandbox)
+    checks = [name for name in rules.predicates if name != "capacity"]
+    passed, full, refusals = [], False, []
+    for candidate in sorted(candidates, key=lambda each: each.pool.name):
+        pool = candidate.pool
+        try:
+            pair = _Pair(sandbox, wanted, pool, templates.checked(pool.spec.template).spec, rules)
+            failed = next((name for name in checks if not _PREDICATES[name](pair)), "")
+        except InvalidSpec:
+            failed = "no valid template"
+        room = pool.spec.capacity_spec.pool_max - candidate.allocated
+        if not failed and "capacity" in rules.predicates and room < sandbox.spec.replicas:
+            failed, full = "capacity", True
+        if failed:
+            refusals.append(f"{pool.name} ({failed})")
+        else:
+            passed.append(candidate)
+    if passed:
+        return Choice(max(passed, key=lambda each: _score(each, rules)).pool.name)
+    reasons = ", ".join(refusals[:10]) or "the namespace has none"
+    return Choice(full=full, why_not=f"no Pool fits: {reasons}")

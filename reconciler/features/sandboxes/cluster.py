@@ -1,0 +1,117 @@
+"""The feature's stores, and the ledger that follows them."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from reconciler.features.sandboxes import assignment, pausing, record, views
+from reconciler.features.sandboxes.assignment import Candidate, Choice
+from reconciler.features.sandboxes.ledger import Ledger
+from reconciler.features.sandboxes.scaling import status as pool_status
+from reconciler.features.sandboxes.settings import SandboxSettings
+from reconciler.features.sandboxes.views import ConfigMap, Job, Pod, Pool, Sandbox, Snapshot
+from reconciler.kube import errors
+from reconciler.kube.objects import PAUSED, Key, V, with_metadata
+from reconciler.kube.selectors import Selector, named
+from reconciler.loop.context import Context
+from reconciler.loop.store import Change, Store
+
+_POD_LABELS = (views.POOL_NAME, views.POOL_REVISION, views.EVICT)
+_POD_ANNOTATIONS = (views.RESTART_RECORD, PAUSED)
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+def _is_ours(pod: Pod) -> bool:
+    return bool(pod.pool or views.owner_of(pod, views.SANDBOXES))
+
+
+def _trim_pod(pod: Pod) -> Pod:
+    conditions = (views.POD_READY,) if views.POD_READY in pod.status.conditions else ()
+    return with_metadata(
+        replace(pod, status=replace(pod.status, conditions=conditions)),
+        labels={key: pod.labels[key] for key in _POD_LABELS if key in pod.labels},
+        annotations={k: pod.annotations[k] for k in _POD_ANNOTATIONS if k in pod.annotations},
+    )
+
+
+def _trim(obj: V) -> V:
+    kept = {key: value for key, value in obj.annotations.items() if key != _LAST_APPLIED}
+    return with_metadata(obj, annotations=kept)
+
+
+def _pools_named(sandbox: Sandbox) -> list[Key]:
+    return [sandbox.sibling(n) for n in (sandbox.spec.pool_ref, record.read(sandbox).pool) if n]
+
+
+def _feed(store: Store[V], see: Callable[[Key, V | None], None]) -> None:
+    def handle(change: Change[V]) -> None:
+        if obj := change.new or change.old:
+            see(obj.key, change.new)
+
+    store.subscribe(handle)
+
+
+class Cluster:
+    def __init__(self, settings: SandboxSettings, ctx: Context) -> None:
+        self.settings = settings
+        self.ctx = ctx
+        where = settings.namespaces
+        self.pools = ctx.watch(Pool, namespaces=where, trim=_trim)
+        self.sandboxes = ctx.watch(Sandbox, namespaces=where, trim=_trim)
+        # By owner and not by label: a held pod whose label is edited away is not lost.
+        self.pods = ctx.watch(Pod, namespaces=where, keep=_is_ours, trim=_trim_pod)
+        self.snapshots = ctx.watch(Snapshot, namespaces=where, optional=True)
+        self.profiles = ctx.watch(
+            ConfigMap, namespaces=[ctx.namespace], fields=[named(assignment.CONFIG_MAP)]
+        )
+        self.jobs: Store[Job] | None = None
+        if settings.registry:
+            self.jobs = ctx.watch(Job, namespaces=where, labels=Selector.parse(views.SNAPSHOT_NAME))
+        self.by_pool = self.sandboxes.index(_pools_named)
+        self._pools_in = self.pools.index(lambda pool: [pool.namespace])
+
+        # Subscribed before any controller, so the ledger is current when a key is queued.
+        self.ledger = Ledger()
+        _feed(self.pools, self.ledger.see_pool)
+        _feed(self.pods, self.ledger.see_pod)
+        _feed(self.sandboxes, self.ledger.see_sandbox)
+
+    @property
+    def ledger_stores(self) -> tuple[Store[Any], ...]:
+        return self.pools, self.pods, self.sandboxes
+
+    def fresh_ledger(self) -> Ledger:
+        """One to try things on."""
+        ledger = Ledger()
+        ledger.orphans.update(self.ledger.orphans)
+        for pool in self.pools:
+            ledger.see_pool(pool.key, pool)
+        for pod in self.pods:
+            ledger.see_pod(pod.key, pod)
+        for sandbox in self.sandboxes:
+            ledger.see_sandbox(sandbox.key, sandbox)
+        return ledger
+
+    def require_complete(self, namespace: str) -> None:
+        """Only a CRD that checks no types lets in a sandbox whose holdings we cannot see."""
+        for key in self.sandboxes.broken:
+            if key.namespace == namespace:
+                raise errors.Failure(f"BatchSandbox {key} cannot be read, so no pod is known idle")
+
+    def profile(self) -> assignment.Profile:
+        return assignment.profile("".join(each.data.get("profiles", "") for each in self.profiles))
+
+    def choose_pool(self, ledger: Ledger, sandbox: Sandbox) -> Choice:
+        def candidates() -> Iterator[Candidate]:
+            for pool in self._pools_in[sandbox.namespace]:
+                if not pool.deleting:
+                    counts = pool_status(pool, ledger.stock(pool))
+                    yield Candidate(pool, counts["allocated"], counts["total"])
+
+        return assignment.choose(sandbox, candidates(), self.profile())
+
+    def pause_facts(self, sandbox: Sandbox, pods: list[Pod], accepted: bool) -> pausing.Facts:
+        key = pausing.snapshot_key(sandbox)
+        snapshot = None if self.snapshots.absent else self.snapshots.get(key)
+        return pausing.Facts(pods, snapshot, self.settings, not self.snapshots.absent, accepted)

@@ -1,0 +1,468 @@
+"""Who holds which pool pod, who waits for one, and what each Pool has in stock.
+
+The sandboxes' annotations are the record. This is their index, plus what we have decided and the
+stores do not show yet:
+
+- An *offer* sets a pod aside for the oldest waiting sandbox, and can be withdrawn at any time.
+- Once a patch that names the pod is *sent*, it stays reserved until we see another version of that
+  sandbox. The patch carries the version it was made for, so by then it has landed or never will.
+- A pod is *doomed* before its DELETE is sent, and from then on is offered to nobody.
+
+No method suspends, so a decision and its reservation are one step. Each costs as much as the one
+object that it is about, whatever the size of the Pool.
+"""
+
+import bisect
+import enum
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import islice
+from typing import NamedTuple
+
+import attrs
+
+from reconciler.features.sandboxes import binding, record, views
+from reconciler.features.sandboxes.binding import Binding
+from reconciler.features.sandboxes.record import Record
+from reconciler.features.sandboxes.views import SANDBOXES, Pod, Pool, Sandbox
+from reconciler.kube.objects import Key
+
+
+class Place(enum.Enum):
+    READY = enum.auto()
+    STARTING = enum.auto()
+    HELD = enum.auto()
+    """Or reserved."""
+    RETURNED = enum.auto()
+    """Given back and not yet recycled."""
+    EVICTED = enum.auto()
+    FINISHED = enum.auto()
+    PINNED = enum.auto()
+    """Idle, with the pause annotation."""
+    DOOMED = enum.auto()
+    TERMINATING = enum.auto()
+
+
+class Tenant(NamedTuple):
+    """The sandbox that last used a pod. `stay` tells it from a namesake and from its own rerun."""
+
+    name: str
+    stay: str
+
+
+@attrs.define
+class Stock:
+    """The pods that one Pool owns."""
+
+    places: defaultdict[Place, OrderedDict[str, Pod]] = attrs.field(
+        factory=lambda: defaultdict(OrderedDict)
+    )
+    counts: Counter[tuple[Place, bool, str]] = attrs.field(factory=Counter)
+    """By place, readiness and revision."""
+
+    def __getitem__(self, place: Place) -> Iterable[Pod]:
+        return self.places[place].values()
+
+    @property
+    def allocated(self) -> int:
+        return len(self.places[Place.HELD]) + len(self.places[Place.RETURNED])
+
+    def add(self, place: Place, pod: Pod) -> None:
+        self.places[place][pod.name] = pod
+        self.counts[place, pod.ready, pod.revision] += 1
+
+    def remove(self, place: Place, pod: Pod) -> None:
+        del self.places[place][pod.name]
+        self.counts[slot := (place, pod.ready, pod.revision)] -= 1
+        if not self.counts[slot]:
+            del self.counts[slot]
+
+
+@attrs.define(eq=False)
+class _Claim:
+    sandbox: Sandbox
+    record: Record = attrs.field(factory=Record)
+    holds: dict[str, bool] = attrs.field(factory=dict)
+    offered: dict[str, None] = attrs.field(factory=dict)
+    sent: dict[str, None] = attrs.field(factory=dict)
+    pool: Key | None = None
+    short: int = 0
+    """What it needs beyond its offers."""
+
+    @property
+    def seniority(self) -> tuple[datetime, str]:
+        return views.created(self.sandbox), self.sandbox.name
+
+    @property
+    def tenant(self) -> Tenant:
+        return Tenant(self.sandbox.name, f"{self.sandbox.uid}/{self.record.generation}")
+
+
+@attrs.define
+class _Queue:
+    claims: list[_Claim] = attrs.field(factory=list)
+    """Oldest first."""
+    demand: int = 0
+
+
+def _seniority(claim: _Claim) -> tuple[datetime, str]:
+    return claim.seniority
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.on_change: Callable[[Key], None] = lambda _pool: None
+        """Called with a Pool whose stock or demand has changed."""
+        self.orphans: dict[Key, Tenant] = {}
+        """Pods that dropped out of a record unrecycled, as when their sandbox vanished."""
+        self._pools: dict[Key, Pool] = {}
+        self._pods: dict[Key, Pod] = {}
+        self._claims: dict[Key, _Claim] = {}
+        self._owned: dict[str, dict[str, Pod]] = {}
+        self._stocks: defaultdict[str, Stock] = defaultdict(Stock)
+        self._placed: dict[Key, tuple[str, Place, Pod]] = {}
+        self._queues: dict[Key, _Queue] = {}
+        self._holders: dict[Key, list[_Claim]] = {}
+        self._reserved: dict[Key, _Claim] = {}
+        self._doomed: set[Key] = set()
+        self._restarting: set[Key] = set()
+        self._unreadable: dict[Key, set[str]] = {}
+        self._unsettled: set[Key] = set()
+        """Sandboxes whose demand is to be worked out again. Put off, since pods come in droves."""
+
+    # What the stores show. None is an object that is gone.
+
+    def see_pool(self, key: Key, pool: Pool | None) -> None:
+        before = self._pools.pop(key, None)
+        if pool is not None:
+            self._pools[key] = pool
+        opt_in = [p and p.annotations.get(views.REPLACE_LOST_PODS) for p in (before, pool)]
+        if opt_in[0] != opt_in[1]:
+            self._unsettled.update(k for k, claim in self._claims.items() if claim.pool == key)
+
+    def see_pod(self, key: Key, pod: Pod | None) -> None:
+        before = self._pods.pop(key, None)
+        if pod is not None:
+            self._pods[key] = pod
+        if before and (pod is None or pod.uid != before.uid):
+            self._doomed.discard(key)
+            self.orphans.pop(key, None)
+        self._index_owner(before, pod)
+        if before is None or pod is None or pod.deleting != before.deleting:
+            self._unsettled.update(claim.sandbox.key for claim in self._holders.get(key, ()))
+        if pod is not None:
+            self._unsettled.update(k for k, ips in self._unreadable.items() if pod.status.ip in ips)
+        if (claim := self._reserved.get(key)) and key.name in claim.offered:
+            self._unsettled.add(claim.sandbox.key)
+        self._place(key)
+
+    def see_sandbox(self, key: Key, sandbox: Sandbox | None) -> None:
+        claim = self._claims.get(key)
+        if claim and (sandbox is None or sandbox.uid != claim.sandbox.uid):
+            self._drop(claim)
+            claim = None
+        if sandbox is None or (claim and claim.sandbox is sandbox):
+            return
+        claim = self._claims[key] = claim or _Claim(sandbox)
+        moved_on = sandbox.metadata.resource_version != claim.sandbox.metadata.resource_version
+        self._ask(claim, claim.pool, 0)
+        claim.sandbox = sandbox
+        self._read(claim)
+        if moved_on:
+            self._unreserve(claim, claim.sent)
+        self._unsettled.add(key)
+
+    # Allocation. Only once every store has synced.
+
+    def offer(self, pool_key: Key) -> list[Key]:
+        """Set ready pods aside for those that wait, oldest first. Returns who got some."""
+        self.settle()
+        pool, queue = self._pools.get(pool_key), self._queues.get(pool_key)
+        if pool is None or pool.deleting or queue is None:
+            return []
+        served = []
+        position = 0
+        while (shelf := self.stock(pool).places[Place.READY]) and position < len(queue.claims):
+            claim = queue.claims[position]
+            # Its release lists are cumulative, so a pod that it gave back would not count as held.
+            names = list(islice(filter(claim.record.in_use, shelf), claim.short))
+            for name in names:
+                claim.offered[name] = None
+                self._reserved[claim.sandbox.sibling(name)] = claim
+                self._place(claim.sandbox.sibling(name))
+            if names:
+                served.append(claim.sandbox.key)
+                self._ask(claim, pool_key, claim.short - len(names))
+            position += claim.short > 0
+        return served
+
+    def offered(self, sandbox: Sandbox) -> int:
+        claim = self._claim_of(sandbox)
+        return len(claim.offered) + len(claim.sent) if claim else 0
+
+    def take(self, sandbox: Sandbox) -> list[str]:
+        """The pods to record in a patch on this very version of the sandbox."""
+        if (claim := self._claim_of(sandbox)) is None or sandbox.key in self._unsettled:
+            return []
+        claim.sent |= claim.offered
+        claim.offered = {}
+        pods = (self._pods.get(sandbox.sibling(name)) for name in claim.sent)
+        return [pod.name for pod in pods if pod]
+
+    def settle(self) -> None:
+        while self._unsettled:
+            if claim := self._claims.get(self._unsettled.pop()):
+                self._settle(claim)
+
+    # Deletion and recycling.
+
+    def doom(self, pod: Pod) -> None:
+        self._doomed.add(pod.key)
+        self._place(pod.key, quietly=True)
+
+    def spare(self, pod: Pod) -> None:
+        """Only when no DELETE for it can still land."""
+        self._doomed.discard(pod.key)
+        self._place(pod.key, quietly=True)
+
+    def recycled(self, pod: Pod) -> None:
+        """An orphan is idle again. A held pod becomes so when its sandbox's record says it."""
+        if self.orphans.pop(pod.key, None):
+            self._place(pod.key)
+
+    @contextmanager
+    def restarting(self, pod: Pod) -> Iterator[None]:
+        """Keep the pod from its next tenant while a restart command may be on its way."""
+        self._restarting.add(pod.key)
+        try:
+            yield
+        finally:
+            self._restarting.discard(pod.key)
+            self._place(pod.key)
+
+    # Questions.
+
+    def stock(self, pool: Pool) -> Stock:
+        return self._stocks.get(pool.uid) or Stock()
+
+    def room(self, pool: Pool) -> int:
+        return pool.spec.capacity_spec.pool_max - self.stock(pool).allocated
+
+    def demand(self, pool_key: Key) -> int:
+        return queue.demand if (queue := self._queues.get(pool_key)) else 0
+
+    def waiting(self, pool_key: Key) -> Iterator[tuple[Key, int]]:
+        """Each sandbox that is short of pods and by how many, oldest first."""
+        queue = self._queues.get(pool_key) or _Queue()
+        return ((claim.sandbox.key, claim.short) for claim in queue.claims)
+
+    def short(self, sandbox: Sandbox) -> int:
+        return claim.short if (claim := self._claims.get(sandbox.key)) else 0
+
+    def place(self, pod_key: Key) -> Place | None:
+        return placed[1] if (placed := self._placed.get(pod_key)) else None
+
+    def holders(self, pod_key: Key) -> list[Key]:
+        return [claim.sandbox.key for claim in self._holders.get(pod_key, ())]
+
+    def held_by(self, sandbox: Sandbox) -> list[str]:
+        return list(claim.holds) if (claim := self._claims.get(sandbox.key)) else []
+
+    def user(self, pod_key: Key) -> Sandbox | None:
+        """Who may use the pod. A copied sandbox brings a copied record, so seniority decides."""
+        using = [c for c in self._holders.get(pod_key, ()) if not c.holds[pod_key.name]]
+        first = min(using, key=lambda c: (bool(c.record.error), c.seniority), default=None)
+        claim = first or self._reserved.get(pod_key)
+        return claim.sandbox if claim else None
+
+    def tenant(self, pod_key: Key) -> Tenant | None:
+        """Who gave back a pod that nobody uses."""
+        if self.user(pod_key):
+            return None
+        holders = self._holders.get(pod_key)
+        return min(holders, key=_seniority).tenant if holders else self.orphans.get(pod_key)
+
+    def pool(self, key: Key) -> Pool | None:
+        return self._pools.get(key)
+
+    def pool_of(self, pod: Pod) -> Pool | None:
+        """The Pool that owns it, unless that is going or gone."""
+        pool = self._pools.get(Key(pod.namespace, pod.pool.name)) if pod.pool else None
+        return pool if pool and views.owned_by(pod, pool) and not pool.deleting else None
+
+    def pool_pod(self, key: Key) -> Pod | None:
+        pod = self._pods.get(key)
+        return pod if pod and pod.pool else None
+
+    def binding(self, sandbox: Sandbox) -> Binding:
+        found = record.read(sandbox)
+        listed = (pod for name in found.pods if (pod := self.pool_pod(sandbox.sibling(name))))
+        return binding.bind(sandbox, found, listed, owns_pods=sandbox.uid in self._owned)
+
+    def slots(self, sandbox: Sandbox) -> dict[int, Pod]:
+        """The sandbox's own pods, by replica index."""
+        if not self.binding(sandbox).pool:
+            owned = self._owned.get(sandbox.uid, {})
+            indexes = {name: name.removeprefix(f"{sandbox.name}-") for name in owned}
+            ordered = sorted((int(i), name) for name, i in indexes.items() if i.isdecimal())
+            return {index: owned[name] for index, name in ordered}
+        found = record.read(sandbox)
+        return {
+            index: pod
+            for index, name in enumerate(found.pods)
+            if found.in_use(name)
+            and (pod := self.pool_pod(sandbox.sibling(name)))
+            and not self.usurped(sandbox, name)
+        }
+
+    def usurped(self, sandbox: Sandbox, name: str) -> Sandbox | None:
+        """Another sandbox that has the better right to this pod."""
+        user = self.user(sandbox.sibling(name))
+        return user if user and user.uid != sandbox.uid else None
+
+    def lost(self, sandbox: Sandbox) -> list[str]:
+        """The pods that it uses and that someone has deleted."""
+        return [
+            name
+            for name, returning in binding.holds(sandbox, record.read(sandbox)).items()
+            if not returning and ((p := self.pool_pod(sandbox.sibling(name))) is None or p.deleting)
+        ]
+
+    def replaceable(self, sandbox: Sandbox) -> list[str]:
+        pool = self._pools.get(sandbox.sibling(self.binding(sandbox).pool))
+        return self.lost(sandbox) if binding.replaces_lost_pods(sandbox, pool) else []
+
+    # Bookkeeping.
+
+    def _claim_of(self, sandbox: Sandbox) -> _Claim | None:
+        claim = self._claims.get(sandbox.key)
+        version = sandbox.metadata.resource_version
+        return claim if claim and claim.sandbox.metadata.resource_version == version else None
+
+    def _index_owner(self, before: Pod | None, pod: Pod | None) -> None:
+        if before and (owner := views.owner_of(before, SANDBOXES)):
+            del self._owned[owner.uid][before.name]
+            if not self._owned[owner.uid]:
+                del self._owned[owner.uid]
+        if pod and (owner := views.owner_of(pod, SANDBOXES)):
+            self._owned.setdefault(owner.uid, {})[pod.name] = pod
+        for each in filter(None, (before, pod)):
+            owners = views.owner_keys(each, SANDBOXES)
+            self._unsettled.update(key for key in owners if key in self._claims)
+
+    def _read(self, claim: _Claim) -> None:
+        sandbox = claim.sandbox
+        found = record.read(sandbox)
+        holds = binding.holds(sandbox, found)
+        self._unreadable.pop(sandbox.key, None)
+        if found.error:
+            ips = self._unreadable[sandbox.key] = record.addresses(sandbox)
+            here = (pod for pod in self._pods.values() if pod.namespace == sandbox.namespace)
+            at_its_ips = [pod.name for pod in here if pod.status.ip in ips]
+            holds |= dict.fromkeys([*claim.holds, *claim.sent, *at_its_ips], False)
+        self._hold(claim, holds, clean=frozenset() if claim.record.error else found.released)
+        claim.record = found
+
+    def _hold(self, claim: _Claim, holds: dict[str, bool], clean: frozenset[str]) -> None:
+        before, claim.holds = claim.holds, holds
+        for name in before | holds:
+            if before.get(name) == holds.get(name):
+                continue
+            key = claim.sandbox.sibling(name)
+            if name not in before:
+                self._holders.setdefault(key, []).append(claim)
+                self.orphans.pop(key, None)
+                if other := self._reserved.get(key):
+                    self._unsettled.add(other.sandbox.key)
+            elif name not in holds:
+                self._holders[key].remove(claim)
+                if not self._holders[key]:
+                    del self._holders[key]
+                    if name not in clean and (pod := self.pool_pod(key)):
+                        self.orphans[key] = claim.tenant
+                        # Its place may stay the same, but now only its Pool can free it.
+                        self.on_change(*views.owner_keys(pod, views.POOLS))
+            self._place(key)
+
+    def _drop(self, claim: _Claim) -> None:
+        # A patch whose outcome we never saw may have landed, and its pods may have been used.
+        self._hold(claim, claim.holds | dict.fromkeys(claim.sent, False), frozenset())
+        self._hold(claim, {}, frozenset())
+        self._unreserve(claim, claim.sent)
+        self._unreserve(claim, claim.offered)
+        self._ask(claim, None, 0)
+        key = claim.sandbox.key
+        del self._claims[key]
+        self._unreadable.pop(key, None)
+        self._unsettled.discard(key)
+
+    def _settle(self, claim: _Claim) -> None:
+        sandbox = claim.sandbox
+        if claim.record.error:
+            self._read(claim)
+        self._unreserve(claim, claim.offered)
+        bound = self.binding(sandbox)
+        need = binding.need(sandbox, claim.record, bound, len(self.replaceable(sandbox)))
+        coming = sum(sandbox.sibling(name) in self._pods for name in claim.sent)
+        self._ask(claim, sandbox.sibling(bound.pool), max(0, need - coming))
+
+    def _unreserve(self, claim: _Claim, names: dict[str, None]) -> None:
+        for name in names:
+            del self._reserved[claim.sandbox.sibling(name)]
+            self._place(claim.sandbox.sibling(name))
+        names.clear()
+
+    def _ask(self, claim: _Claim, pool: Key | None, short: int) -> None:
+        if (claim.pool, claim.short) == (pool, short):
+            return
+        left = claim.pool if claim.short else None
+        if left:
+            queue = self._queues[left]
+            del queue.claims[bisect.bisect_left(queue.claims, claim.seniority, key=_seniority)]
+            queue.demand -= claim.short
+            self.on_change(left)
+        claim.pool, claim.short = pool, short
+        if pool and short:
+            queue = self._queues.setdefault(pool, _Queue())
+            bisect.insort(queue.claims, claim, key=_seniority)
+            queue.demand += short
+            self.on_change(pool)
+        if left and not self._queues[left].claims:
+            del self._queues[left]
+
+    def _place(self, key: Key, *, quietly: bool = False) -> None:
+        """`quietly` for a Pool's own moves: waking it would cut short its wait after a refusal."""
+        pod, before = self.pool_pod(key), self._placed.pop(key, None)
+        after = (pod.pool.uid, self._place_for(pod), pod) if pod and pod.pool else None
+        if after:
+            self._placed[key] = after
+        if before == after:
+            return
+        if before:
+            self._stocks[before[0]].remove(*before[1:])
+        if after:
+            self._stocks[after[0]].add(*after[1:])
+        if before and not self._stocks[before[0]].counts:
+            del self._stocks[before[0]]
+        if not quietly and (moved := after or before):
+            self.on_change(*views.owner_keys(moved[2], views.POOLS))
+
+    def _place_for(self, pod: Pod) -> Place:
+        key = pod.key
+        if pod.deleting:
+            return Place.TERMINATING
+        if self.user(key):
+            return Place.HELD
+        if key in self._doomed:
+            return Place.DOOMED
+        if key in self._holders or key in self.orphans or key in self._restarting:
+            return Place.RETURNED
+        if pod.paused:
+            return Place.PINNED
+        if views.EVICT in pod.labels:
+            return Place.EVICTED
+        if pod.finished:
+            return Place.FINISHED
+        return Place.READY if pod.ready else Place.STARTING

@@ -1,0 +1,115 @@
+"""Pods made from a template, and a template made from a pod."""
+
+import secrets
+from collections.abc import Collection, Iterator
+from typing import Annotated, Any
+
+import msgspec
+
+from reconciler.features.sandboxes import merge, views
+from reconciler.features.sandboxes.views import InvalidSpec, Pool, Sandbox
+from reconciler.kube.objects import JSON, Object, View
+
+# The API server's alphabet for generated names. It has no vowels, so it spells no words.
+_SUFFIX_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
+_OUR_LABELS = (
+    views.POOL_NAME,
+    views.POOL_REVISION,
+    views.SANDBOX_NAME,
+    views.POD_INDEX,
+    views.EVICT,
+)
+
+
+class Resources(View, frozen=True):
+    requests: dict[str, str | int | float] | None = None
+
+
+class Container(View, frozen=True):
+    name: str
+    image: str = ""
+    resources: Resources | None = None
+
+
+class _Metadata(View, frozen=True):
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+    finalizers: list[str] | None = None
+
+
+class Spec(View, frozen=True):
+    containers: Annotated[tuple[Container, ...], msgspec.Meta(min_length=1)]
+    node_selector: dict[str, str] | None = None
+    image_pull_secrets: list[JSON] | None = None
+    affinity: JSON | None = None
+
+
+class Template(View, frozen=True):
+    """The parts that we read. The API server judges the rest when the pod is created."""
+
+    spec: Spec
+    metadata: _Metadata | None = None
+
+
+def checked(template: Any, field: str = "spec.template") -> Template:
+    if template is None:
+        raise InvalidSpec(f"{field} is missing")
+    try:
+        return msgspec.convert(template, Template)
+    except msgspec.ValidationError as error:
+        raise InvalidSpec(f"{field} gives no valid pod template: {error}") from None
+
+
+def _pod(template: JSON, owner: Object, labels: dict[str, str], **identity: str) -> JSON:
+    given = template.get("metadata") or {}
+    metadata = {
+        **identity,
+        "namespace": owner.namespace,
+        "labels": (given.get("labels") or {}) | labels,
+        "annotations": given.get("annotations"),
+        "finalizers": given.get("finalizers"),
+        "ownerReferences": [owner.as_owner(controller=True)],
+    }
+    return {"metadata": metadata, "spec": template["spec"]}
+
+
+def pool_pod(pool: Pool, revision: str) -> JSON:
+    # Named here, so that a create whose reply is lost can be looked up.
+    prefix = f"{pool.name}-"
+    name = prefix[:58] + "".join(secrets.choice(_SUFFIX_ALPHABET) for _ in range(5))
+    labels = {views.POOL_NAME: pool.name, views.POOL_REVISION: revision}
+    return _pod(pool.spec.template, pool, labels, name=name, generateName=prefix)
+
+
+def shards(sandbox: Sandbox) -> list[JSON]:
+    """The templates of the replicas that have a patch. One that is bad spoils them all."""
+    spec, field = sandbox.spec, "spec.shardPatches"
+    checked(spec.template)
+    patched = merge.shards(spec.template, spec.shard_patches, field, merge.POD_KEYS)
+    for index, template in enumerate(patched):
+        checked(template, f"{field}[{index}]")
+    return patched
+
+
+def missing_pods(sandbox: Sandbox, present: Collection[int]) -> Iterator[JSON]:
+    """Raises `InvalidSpec` before the first one, if at all."""
+    patched = None
+    for index in range(sandbox.spec.replicas):
+        if index not in present:
+            patched = shards(sandbox) if patched is None else patched
+            template = patched[index] if index < len(patched) else sandbox.spec.template
+            labels = {views.SANDBOX_NAME: sandbox.name, views.POD_INDEX: str(index)}
+            yield _pod(template, sandbox, labels, name=f"{sandbox.name}-{index}")
+
+
+def from_pod(pod: JSON) -> JSON:
+    """What a paused sandbox keeps of its pool pod."""
+
+    def without(mapping: JSON | None, *keys: str) -> JSON:
+        return {key: value for key, value in (mapping or {}).items() if key not in keys}
+
+    metadata = {
+        "labels": without(pod["metadata"].get("labels"), *_OUR_LABELS),
+        "annotations": without(pod["metadata"].get("annotations"), views.RESTART_RECORD),
+    }
+    return {"metadata": metadata, "spec": without(pod["spec"], "nodeName", "ephemeralContainers")}
