@@ -1,0 +1,100 @@
+from collections.abc import Iterable, Iterator
+
+from reconciler.features.snapshot_cpu import explain, gates, marks
+from reconciler.features.snapshot_cpu.admission import Judge
+from reconciler.features.snapshot_cpu.fleet import Fleet
+from reconciler.features.snapshot_cpu.gates import Gates
+from reconciler.features.snapshot_cpu.nodes import NodeReconciler
+from reconciler.features.snapshot_cpu.pods import PodReconciler
+from reconciler.features.snapshot_cpu.settings import DEFAULT_NODE, SnapshotSettings
+from reconciler.features.snapshot_cpu.views import Node
+from reconciler.kube import errors
+from reconciler.kube.client import Client
+from reconciler.kube.kinds import CONFIG_MAPS, NODES, PODS, VALIDATING_WEBHOOKS
+from reconciler.loop.context import Context
+from reconciler.loop.feature import READ, Check, Feature, Mark, Right
+from reconciler.loop.findings import Finding, State, some
+from reconciler.loop.gates import first_blocker
+from reconciler.telemetry.logs import log
+
+
+class SnapshotCpu(Feature[SnapshotSettings]):
+    settings_class = SnapshotSettings
+
+    def __init__(self, settings: SnapshotSettings, ctx: Context) -> None:
+        super().__init__(settings, ctx)
+        self._fleet = Fleet(settings, ctx)
+        NodeReconciler(self._fleet, ctx)
+        PodReconciler(self._fleet, ctx, settings.reassert)
+
+    def rights(self) -> Iterator[Right]:
+        yield Right(NODES, (*READ, "patch"))
+        yield Right(PODS, READ)
+        yield Right(PODS, ("patch",), "status")
+        yield Right(CONFIG_MAPS, READ, namespace=self.ctx.namespace)
+        for resource in (VALIDATING_WEBHOOKS, gates.POLICIES, gates.BINDINGS):
+            yield Right(resource, ("list",))
+
+    def scope(self) -> str:
+        named = (f"{node}={value}" for node, value in self.settings.by_variable.items())
+        return ", ".join([*named, f"ConfigMap {self.settings.config_map}"])
+
+    def summary(self) -> str:
+        return (
+            f"{len(self._classified())} classified Nodes, {len(self._fleet.pods)} classified Pods"
+        )
+
+    def _classified(self) -> list[Node]:
+        classes = self._fleet.classes
+        return [node for node in self._fleet.nodes if classes.of(node.name, node)]
+
+    def _left_open(self, found: Gates) -> list[Node]:
+        return found.left_open(self._fleet.nodes, self._fleet.classes, self._fleet.class_map_key)
+
+    async def explain(self) -> Iterable[Finding]:
+        found = list(explain.findings(self._fleet))
+        if not self._classified():
+            return found
+        try:
+            left_open = self._left_open(await Gates.read(self.ctx.api))
+        except errors.Failure as error:
+            advice = "run `reconciler check`"
+            return [*found, Finding(None, State.UNKNOWN, "GatesUnknown", str(error), advice=advice)]
+        return found + [
+            Finding(
+                node.ref, State.WARNING, "NotEnforced", gates.NOT_ENFORCED, advice=gates.ENFORCE
+            )
+            for node in left_open
+        ]
+
+    async def check(self) -> Iterable[Check]:
+        subject = "snapshot admission"
+        try:
+            found = await Gates.read(self.ctx.api)
+        except errors.Failure as error:
+            return [Check(subject, "unknown", str(error))]
+        if blocker := first_blocker(self.ctx.stores):
+            coverage = Check(subject, "unknown", blocker)
+        elif left_open := self._left_open(found):
+            message = f"{some(node.name for node in left_open)}: {gates.NOT_ENFORCED}"
+            coverage = Check(subject, "warning", message, f"for each, {gates.ENFORCE}")
+        else:
+            coverage = Check(subject, "ok", "a gate covers every classified node")
+        return [*found.hazards(), coverage]
+
+    @classmethod
+    async def marks(cls, api: Client) -> Iterable[Mark]:
+        return await marks.marks(api)
+
+    async def serve(self) -> None:
+        settings, ctx = self.settings, self.ctx
+        if settings.cpu_class and not settings.node:
+            log.warning("VK_NODE_NAME is not set; using the default node", node=DEFAULT_NODE)
+        if settings.webhook_address and settings.webhook_cert_dir:
+            from reconciler.features.snapshot_cpu.webhook import Webhook
+
+            webhook = Webhook(Judge(self._fleet, ctx.api, ctx.namespace), ctx)
+            await webhook.serve(settings.webhook_address, settings.webhook_cert_dir)
+
+
+FEATURE = SnapshotCpu

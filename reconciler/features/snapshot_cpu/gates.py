@@ -1,0 +1,112 @@
+"""Which admission gates the cluster has, and which nodes they leave open."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Self
+
+import attrs
+
+from reconciler.features.snapshot_cpu.decisions import Classes
+from reconciler.features.snapshot_cpu.views import Node
+from reconciler.kube import errors
+from reconciler.kube.client import Client
+from reconciler.kube.kinds import VALIDATING_WEBHOOKS
+from reconciler.kube.objects import JSON, PREFIX, Key, Object, Resource, V, View, metadata_view
+from reconciler.kube.selectors import Selector
+from reconciler.loop.feature import Check
+
+_GROUP = "admissionregistration.k8s.io/v1"
+POLICIES = Resource(_GROUP, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", False)
+BINDINGS = Resource(
+    _GROUP, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", False
+)
+# By label, since an overlay may prefix their names.
+_OURS = Selector.of({PREFIX + "gate": "snapshot-cpu"})
+
+NOT_ENFORCED = "not enforced: a pinned create or a wake of another class is reported, not refused"
+ENFORCE = (
+    "list it in the class ConfigMap and add the component snapshot-cpu-policy,"
+    " or add snapshot-cpu-webhook"
+)
+
+
+class Rule(View, frozen=True):
+    resources: tuple[str, ...] = ()
+
+
+class Webhook(View, frozen=True):
+    name: str = ""
+    failure_policy: str = "Fail"
+    match_conditions: tuple[JSON, ...] = ()
+    rules: tuple[Rule, ...] = ()
+
+
+class WebhookConfiguration(Object, frozen=True):
+    resource = VALIDATING_WEBHOOKS
+    webhooks: tuple[Webhook, ...] = ()
+
+
+class ParamRef(View, frozen=True):
+    namespace: str = ""
+    name: str = ""
+
+
+class BindingSpec(View, frozen=True):
+    policy_name: str = ""
+    param_ref: ParamRef = ParamRef()
+    validation_actions: tuple[str, ...] = ()
+
+
+class PolicyBinding(Object, frozen=True):
+    resource = BINDINGS
+    spec: BindingSpec = BindingSpec()
+
+
+async def _ours(api: Client, view: type[V]) -> Sequence[V]:
+    with suppress(errors.KindAbsent):  # Policies came with Kubernetes 1.30.
+        return await api.list(view, labels=_OURS)
+    return ()
+
+
+@attrs.frozen
+class Gates:
+    webhooks: tuple[Webhook, ...] = ()
+    policy_parameters: frozenset[Key] = frozenset()
+    """The ConfigMaps by which a policy denies."""
+
+    @classmethod
+    async def read(cls, api: Client) -> Self:
+        configurations = await _ours(api, WebhookConfiguration)
+        policies = {policy.name for policy in await _ours(api, metadata_view(POLICIES))}
+        return cls(
+            tuple(webhook for each in configurations for webhook in each.webhooks),
+            frozenset(
+                Key(binding.spec.param_ref.namespace, binding.spec.param_ref.name)
+                for binding in await _ours(api, PolicyBinding)
+                if binding.spec.policy_name in policies
+                and "Deny" in binding.spec.validation_actions
+            ),
+        )
+
+    def left_open(self, nodes: Iterable[Node], classes: Classes, class_map: Key) -> list[Node]:
+        """The classified nodes that neither gate covers."""
+        if any("pods" in rule.resources for each in self.webhooks for rule in each.rules):
+            return []
+        listed = classes.fleet if class_map in self.policy_parameters else {}
+        return [
+            node for node in nodes if classes.of(node.name, node) not in ("", listed.get(node.name))
+        ]
+
+    def hazards(self) -> Iterator[Check]:
+        for webhook in self.webhooks:
+            subject = f"webhook {webhook.name}"
+            if webhook.failure_policy == "Fail" and not webhook.match_conditions:
+                yield Check(
+                    subject,
+                    "failed",
+                    "failurePolicy is Fail and no matchConditions are stored,"
+                    " so every pod is blocked while the service is down",
+                    "use the component snapshot-cpu-webhook-legacy before Kubernetes 1.28",
+                )
+            else:
+                yield Check(subject, "ok", "an outage blocks no unclassified pod")

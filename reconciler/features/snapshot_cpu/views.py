@@ -1,0 +1,82 @@
+"""What we read of Nodes, Pods and the class ConfigMap, and the keys that they carry."""
+
+from datetime import datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from reconciler.kube.kinds import CONFIG_MAPS, NODES, PODS
+from reconciler.kube.objects import PAUSED, PREFIX, Object, V, View, with_metadata
+from reconciler.kube.taints import Taints
+
+CLASS = "cocoonstack.io/snapshot-cpu-class"
+HIBERNATE = "vm.cocoonstack.io/hibernate"
+TAINT = {"key": PREFIX + "snapshot-cpu-mismatch", "effect": "NoSchedule"}
+COMPATIBLE = "SnapshotCPUCompatible"
+MISMATCH = "SnapshotCPUClassMismatch"
+
+
+class NodeSpec(View, frozen=True):
+    taints: Taints = ()
+
+
+class Node(Object, frozen=True):
+    resource = NODES
+    spec: NodeSpec = NodeSpec()
+
+
+class NodeSelector(View, frozen=True):
+    cpu_class: str = msgspec.field(default="", name=CLASS)
+
+
+class PodSpec(View, frozen=True):
+    node_name: str = ""
+    node_selector: NodeSelector = NodeSelector()
+
+
+class PodCondition(View, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class PodStatus(View, frozen=True):
+    phase: str = ""
+    conditions: tuple[PodCondition, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    resource = PODS
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def cpu_class(self) -> str:
+        return self.spec.node_selector.cpu_class
+
+    @property
+    def condition(self) -> PodCondition | None:
+        """Ours."""
+        return next((each for each in self.status.conditions if each.type == COMPATIBLE), None)
+
+
+class ClassMap(Object, frozen=True):
+    resource = CONFIG_MAPS
+    data: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+def trim(obj: V) -> V:
+    return with_metadata(
+        obj,
+        labels={CLASS: obj.labels[CLASS]} if CLASS in obj.labels else {},
+        annotations={PAUSED: "true"} if obj.paused else {},
+        finalizers=(),
+        owner_references=(),
+    )
+
+
+def trim_pod(pod: Pod) -> Pod:
+    ours = (pod.condition,) if pod.condition else ()
+    return replace(trim(pod), status=PodStatus(pod.status.phase, ours))

@@ -1,0 +1,77 @@
+"""The admission webhook's HTTPS server. Every replica runs it, whether or not it leads."""
+
+import asyncio
+from pathlib import Path
+
+from aiohttp import web
+
+from reconciler.features.snapshot_cpu import admission
+from reconciler.features.snapshot_cpu.admission import Judge, Refusal
+from reconciler.features.snapshot_cpu.certificate import Certificate
+from reconciler.features.snapshot_cpu.metrics import REFUSALS
+from reconciler.features.snapshot_cpu.settings import WEBHOOK_ADDRESS, WEBHOOK_CERT_DIR
+from reconciler.kube import errors
+from reconciler.kube.objects import JSON
+from reconciler.loop.context import Context
+from reconciler.loop.gates import first_blocker
+from reconciler.settings import Address, BadSettings
+from reconciler.telemetry import endpoints, traces
+from reconciler.telemetry.logs import log
+
+PATH = "/validate-snapshot-cpu"
+# A review holds an object twice, and the API server accepts objects of up to 3 MiB.
+MAX_BYTES = 8 * 2**20
+# Under the registered timeout, so that the API server hears why.
+_DEADLINE_SECONDS = 8
+
+
+class Webhook:
+    def __init__(self, judge: Judge, ctx: Context) -> None:
+        self._judge = judge
+        self._ctx = ctx
+        self._synced = False
+
+    async def serve(self, address: Address, cert_dir: Path) -> None:
+        try:
+            certificate = Certificate(cert_dir)
+        except OSError as error:
+            expected = "expected a directory with tls.crt and its unencrypted tls.key"
+            raise BadSettings([f"{WEBHOOK_CERT_DIR}: {expected}, but: {error}"]) from error
+        app = web.Application(client_max_size=MAX_BYTES)
+        app.router.add_post(PATH, self._review)
+        async with endpoints.listening(app, address, WEBHOOK_ADDRESS, certificate.context):
+            # Only the first sync counts: a new leader lists again, and must answer meanwhile.
+            while first_blocker(self._ctx.stores):
+                await self._ctx.informers.changed.wait()
+            self._synced = True
+            await certificate.follow()
+
+    async def _review(self, http: web.Request) -> web.Response:
+        if (size := http.content_length or 0) > MAX_BYTES:
+            raise web.HTTPRequestEntityTooLarge(MAX_BYTES, size)
+        try:
+            request = admission.parse(await http.read())
+            if not self._synced:
+                raise web.HTTPServiceUnavailable(text="the caches have not synced yet")
+            attributes = {"namespace": request.namespace, "operation": request.operation}
+            with traces.span("admit snapshot_cpu", attributes, outbound=False):
+                async with asyncio.timeout(_DEADLINE_SECONDS):
+                    verdict = self._verdict(await self._judge.refusal(request))
+        except admission.Malformed as error:
+            raise web.HTTPBadRequest(text=f"malformed AdmissionReview: {error}") from None
+        except (errors.Failure, TimeoutError) as error:
+            why = str(error) or "the API server did not answer in time"
+            log.warning("cannot judge a request", error=why)
+            raise web.HTTPServiceUnavailable(text=why) from None
+        return web.json_response({**admission.REVIEW, "response": {"uid": request.uid, **verdict}})
+
+    def _verdict(self, refusal: Refusal | None) -> JSON:
+        if refusal is None:
+            return {"allowed": True}
+        if self._ctx.service.dry_run:
+            log.info("would refuse a request", operation=refusal.operation, why=refusal.message)
+            return {"allowed": True, "warnings": [refusal.message]}
+        REFUSALS[refusal.operation].inc()
+        log.info("refused a request", operation=refusal.operation, why=refusal.message)
+        status = {"code": 403, "reason": "Forbidden", "message": refusal.message}
+        return {"allowed": False, "status": status}
