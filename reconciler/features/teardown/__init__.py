@@ -1,0 +1,1 @@
+"""Moves Hive between namespaces: workloads stop first, and what they rely on goes last."""
