@@ -1,0 +1,19 @@
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - rbac.yaml
+patches:
+  - patch: |-
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata:
+        name: reconciler
+        namespace: reconciler-system
+      spec:
+        template:
+          spec:
+            containers:
+              - name: reconciler
+                env:
+                  - name: RECONCILER_POLICY_HOLD
+                    value: "true"

@@ -1,0 +1,1 @@
+"""Keeps a deleted NetworkPolicy in force until the pods that it selects have stopped."""

@@ -1,0 +1,52 @@
+"""The live reads behind a release. One that fails raises: it is not an empty list."""
+
+from datetime import datetime
+
+from reconciler.features.policy_hold import decisions
+from reconciler.features.policy_hold.decisions import Holder
+from reconciler.features.policy_hold.settings import HoldSettings
+from reconciler.features.policy_hold.views import Namespace, Pod, Policy
+from reconciler.kube.client import Client
+from reconciler.kube.kinds import DAEMON_SETS, DEPLOYMENTS, JOBS, REPLICA_SETS, STATEFUL_SETS
+from reconciler.kube.objects import Key, Object, metadata_view, now
+
+CONTROLLERS = (REPLICA_SETS, DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, JOBS)
+_BY_KIND = {(resource.group, resource.kind): resource for resource in CONTROLLERS}
+
+
+async def live_holders(
+    api: Client, policy: Policy, deleted_at: datetime, limits: HoldSettings
+) -> list[Holder]:
+    listed = await api.list(Pod, policy.namespace, labels=policy.selector)
+    if not (pods := decisions.candidates(policy, listed)):
+        return []
+    namespace = await api.get(Namespace, Key("", policy.namespace))
+    going: dict[str, bool] = {}
+    abandoned = {p.key for p in pods if not p.deleting and await is_abandoned(api, p, going)}
+    found = decisions.holders(
+        pods,
+        deleted_at,
+        now(),
+        limits,
+        namespace_terminating=namespace is None or namespace.deleting,
+        abandoned=abandoned,
+    )
+    return list(found)
+
+
+async def is_abandoned(api: Client, obj: Object, going: dict[str, bool]) -> bool:
+    """Whether its controller, or that one's, is gone or going. `going` remembers, by uid."""
+    if (owner := obj.controller) is None:
+        return False
+    if (resource := _BY_KIND.get((owner.api_version.rpartition("/")[0], owner.kind))) is None:
+        return False
+    if owner.uid not in going:
+        going[owner.uid] = False  # Ends a cycle of owners.
+        live = await api.get(metadata_view(resource), Key(obj.namespace, owner.name))
+        going[owner.uid] = (
+            live is None
+            or live.uid != owner.uid
+            or live.deleting
+            or await is_abandoned(api, live, going)
+        )
+    return going[owner.uid]

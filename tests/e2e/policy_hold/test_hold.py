@@ -1,0 +1,209 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from fakes.install import NAMESPACE
+from fakes.proxy import FaultProxy
+from fakes.waiting import eventually
+from tests.e2e.outcomes import (
+    changed,
+    findings,
+    gist,
+    gone,
+    pause,
+    planned,
+    predicted,
+    restart_in_silence,
+    stored,
+)
+from tests.e2e.policy_hold.builders import (
+    FINALIZER,
+    OPT_IN,
+    finalizers_are,
+    guarded,
+    limits,
+    policy,
+)
+from tests.e2e.viewer import stored_by_viewer, viewer_token
+
+POLICY = "NetworkPolicy"
+THEIRS = "example.com/theirs"
+
+
+@pytest.fixture(autouse=True)
+async def _a_node(kubelet):
+    await kubelet.add_node("node")
+
+
+async def delete(kube, name, namespace):
+    """Returns the deletionTimestamp, from which every deadline counts."""
+    deleted = await kube.delete(POLICY, name, namespace)
+    return datetime.fromisoformat(deleted["metadata"]["deletionTimestamp"])
+
+
+async def seconds_held(plane, kube, name, namespace, since):
+    await gone(kube, POLICY, name, namespace)
+    release = [w for w in stored(plane, 0) if (w.namespace, w.name) == (namespace, name)][-1]
+    return (release.received - since).total_seconds()
+
+
+async def older_than(seconds, since):
+    await eventually(lambda: (datetime.now(UTC) - since).total_seconds() > seconds)
+
+
+def event(kube, name, reason):
+    return eventually(lambda: kube.events(kind=POLICY, name=name, reason=reason))
+
+
+async def test_opting_in_and_out_goes_just_as_planned(plane, kube, namespace, start_service):
+    await kube.create(policy("own", namespace, finalizers=[THEIRS]))
+    await kube.create(policy("plain", namespace, opted_in=False))
+    await kube.create(policy("dying", namespace, opted_in=False, finalizers=[THEIRS]))
+    await kube.delete(POLICY, "dying", namespace)
+    await kube.create(policy("elsewhere", "default", opted_in=False))
+    await kube.create(policy("ours", NAMESPACE))
+    service = await start_service("policy-hold")
+    await finalizers_are(kube, "own", namespace, THEIRS, FINALIZER)
+    await kube.patch(POLICY, "own", {"metadata": {"finalizers": [THEIRS]}}, namespace)
+    await finalizers_are(kube, "own", namespace, THEIRS, FINALIZER)
+    await service.idle()
+
+    token, mark = await viewer_token(kube), plane.audit.mark()
+    metadata = {"name": namespace, "labels": {OPT_IN: "true"}}
+    edit = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
+    plan = await planned(service, edit, token=token)
+    await kube.apply(edit)
+    await finalizers_are(kube, "plain", namespace, FINALIZER)
+    await service.idle()
+    assert changed(plane, mark) == predicted(plan) == {("networkpolicies", namespace, "plain")}
+    assert gist(await findings(service, token=token)) == {("ours", "refused", "OwnNamespace")}
+    assert stored_by_viewer(plane, mark) == []
+    await finalizers_are(kube, "ours", NAMESPACE)
+    await restart_in_silence(plane, service)
+
+    await kube.patch("Namespace", namespace, {"metadata": {"labels": {OPT_IN: "false"}}})
+    await finalizers_are(kube, "plain", namespace)
+    await kube.patch(POLICY, "own", {"metadata": {"labels": None}}, namespace)
+    await finalizers_are(kube, "own", namespace, THEIRS)
+
+
+async def test_a_policy_outlasts_its_pods_but_is_revoked_after_the_settle_time(
+    plane, kube, kubelet, namespace, start_service
+):
+    service = await start_service("policy-hold", env=limits(settle="4s"))
+    pod = await guarded(kube, "web", namespace)
+    for name in ("revoked", "opted-out", "abandoned"):
+        await guarded(kube, name, namespace)
+    # Its pod runs on unmarked, since the garbage collector cannot get past the ReplicaSet's owner.
+    await kube.patch("Deployment", "abandoned", {"metadata": {"finalizers": [THEIRS]}}, namespace)
+
+    with kubelet.hold_stops():
+        for name in ("web", "opted-out", "abandoned"):
+            await kube.delete("Deployment", name, namespace)
+            await kube.delete(POLICY, name, namespace)
+        since = await delete(kube, "revoked", namespace)
+        assert await seconds_held(plane, kube, "revoked", namespace, since) >= 4
+
+        found = {f["name"]: f for f in await findings(service, token=await viewer_token(kube))}
+        assert {f["state"] for f in found.values()} == {"held"}
+        assert found["web"]["message"].endswith(f"{pod['metadata']['name']} (terminating)")
+        assert found["abandoned"]["message"].endswith("(its controller is being deleted)")
+        assert found["web"]["since"]
+        await kube.patch(POLICY, "opted-out", {"metadata": {"labels": None}}, namespace)
+        await gone(kube, POLICY, "opted-out", namespace)
+        assert await kube.get(POLICY, "web", namespace)
+    await gone(kube, POLICY, "web", namespace)
+    for reason in ("PolicyHeld", "PolicyReleased"):
+        assert [each["count"] for each in await event(kube, "web", reason)] == [1]
+
+    assert await kube.get(POLICY, "abandoned", namespace)
+    await kube.patch("Deployment", "abandoned", {"metadata": {"finalizers": None}}, namespace)
+    await gone(kube, POLICY, "abandoned", namespace)
+
+
+async def test_a_namespace_deletion_keeps_the_policy_until_the_pods_are_gone(
+    kube, kubelet, namespace, start_service
+):
+    service = await start_service("policy-hold", env=limits())
+    await guarded(kube, "web", namespace)
+    with kubelet.hold_stops():
+        await kube.delete("Namespace", namespace)
+        # As a namespace controller without ordered deletion does, at once.
+        await older_than(3, await delete(kube, "web", namespace))
+        assert gist(await findings(service)) == {("web", "held", "PolicyHeld")}
+    await gone(kube, POLICY, "web", namespace)
+
+
+async def test_a_pod_on_a_lost_node_holds_only_a_while_past_its_grace(
+    plane, kube, kubelet, namespace, start_service
+):
+    await start_service("policy-hold", env=limits(overdue="3s"))
+    name = (await guarded(kube, "web", namespace, terminationGracePeriodSeconds=2))["metadata"][
+        "name"
+    ]
+    kubelet.hold_stops()
+    await kube.delete("Deployment", "web", namespace)
+    await kube.delete(POLICY, "web", namespace)
+
+    async def grace_ends():
+        metadata = (await kube.get("Pod", name, namespace))["metadata"]
+        return datetime.fromisoformat(metadata["deletionTimestamp"])
+
+    assert await seconds_held(plane, kube, "web", namespace, await eventually(grace_ends)) >= 3
+    assert await kube.get("Pod", name, namespace)
+    await event(kube, "web", "PolicyReleased")
+
+
+async def test_no_hold_outlasts_the_cap_across_a_restart_or_a_failing_read(
+    plane, kube, kubelet, namespace, start_service
+):
+    async with FaultProxy(plane) as proxy:
+        service = await start_service("policy-hold", env=limits(cap="6s"), server=proxy.url)
+        pod = await guarded(kube, "web", namespace)
+        await guarded(kube, "unread", namespace)
+        kubelet.hold_stops()
+
+        # A failed read is not an empty list.
+        with proxy.on(resource="pods", namespace=namespace).answer(500, times=None):
+            since = await delete(kube, "unread", namespace)
+            assert await seconds_held(plane, kube, "unread", namespace, since) >= 6
+        (expired,) = await event(kube, "unread", "PolicyHoldExpired")
+        assert "its pods cannot be read" in expired["message"]
+
+        service.kill()
+        await kube.delete("Deployment", "web", namespace)
+        await older_than(6, await delete(kube, "web", namespace))
+        await service.restart()
+        (expired,) = await event(kube, "web", "PolicyHoldExpired")
+        assert (expired["type"], pod["metadata"]["name"] in expired["message"]) == ("Warning", True)
+        assert await kube.get(POLICY, "web", namespace) is None
+        # Released at first sight: the restart did not start the clock again.
+        assert await kube.events(name="web", reason="PolicyHeld") == []
+
+
+async def test_the_brakes(plane, kube, kubelet, namespace, start_service):
+    await kube.create(policy("paused", namespace))
+    await pause(kube, POLICY, "paused", namespace)
+    await kube.create(policy("idle", namespace, finalizers=[THEIRS]))
+    mark = plane.audit.mark()
+    service = await start_service("policy-hold", env=limits() | {"RECONCILER_DRY_RUN": "true"})
+    await eventually(lambda: service.logs(event="finding", reason="OptedIn"))
+    assert plane.audit.since(mark, user=service.user, writes=True) == []
+
+    del service.env["RECONCILER_DRY_RUN"]
+    await service.restart()
+    await guarded(kube, "web", namespace)
+    await finalizers_are(kube, "idle", namespace, THEIRS, FINALIZER)
+    assert gist(await findings(service)) == {("paused", "paused", "Paused")}
+    await finalizers_are(kube, "paused", namespace)
+
+    kubelet.hold_stops()
+    await kube.delete("Deployment", "web", namespace)
+    await kube.delete(POLICY, "web", namespace)
+    await event(kube, "web", "PolicyHeld")
+    assert await service.stop() == 0
+    checks = (await service.cli("check", "-o", "json", token=plane.token)).json()["checks"]
+    assert any(f"{FINALIZER} on {POLICY} {namespace}/web" in each["message"] for each in checks)
+    assert (await service.cli("release", "--feature", "policy_hold")).code == 0
+    assert await kube.get(POLICY, "web", namespace) is None
+    await finalizers_are(kube, "idle", namespace, THEIRS)
