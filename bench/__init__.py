@@ -1,0 +1,1 @@
+"""Benchmarks of whole processes on the local control plane. Linux only."""
