@@ -2,24 +2,37 @@ import json
 
 from fakes.demo.stage import Stage
 from fakes.hetzner.fleet import HASH, Fleet
+from fakes.kube import Object
+from fakes.service import Service
 from fakes.waiting import eventually
 
 TITLE = "Hetzner: editing an HCloudNodeClass reaches the nodes that are already running"
 
+_OLD = ("workers-a", "workers-b")
+
 
 async def play(stage: Stage) -> None:
-    kube = stage.kube
     await stage.crds("hetzner")
-    fleet = await stage.keep(Fleet(kube, stage.kubelet))
+    fleet = await stage.keep(Fleet(stage.kube, stage.kubelet))
     await fleet.add_class()
     await fleet.resolve(fleet.image.id)
-    await fleet.add_pool(replicas=2, budgets=[{"nodes": "2"}])
-    for name in ("workers-a", "workers-b"):
+    await fleet.add_pool(replicas=2, budgets=[{"nodes": "1"}])
+    for name in _OLD:
         await fleet.add_inherited(name)
-    new = fleet.project.add_image("Talos v1.10.1")
-    stage.say(f"A fake Hetzner project runs two nodes on Talos v1.9 (image {fleet.image.id}).")
+    stage.say(f"A fake Hetzner project runs two nodes on Talos v1.9, image {fleet.image.id}.")
 
     companion = await stage.start("hetzner-companion", env=fleet.env)
+    await _mark(stage, fleet, companion)
+    await companion.stop()
+
+    stage.edit("with no Karpenter to act on the marks, switch to RECONCILER_HETZNER=standalone")
+    brisk = {"RECONCILER_HETZNER_SHORTEST_DRAIN": "500ms"}
+    await stage.start("hetzner-standalone", env=fleet.env | brisk)
+    await _follow_roll(stage, fleet)
+
+
+async def _mark(stage: Stage, fleet: Fleet, companion: Service) -> None:
+    new = fleet.project.add_image("Talos v1.10.1")
     edited = fleet.node_class(imageSelector={"family": "talos", "version": "v1.10"})
     stage.say("What would imageSelector.version: v1.10 do?")
     await stage.run(companion, "plan", "-f", "-", stdin=json.dumps(edited))
@@ -31,8 +44,35 @@ async def play(stage: Stage) -> None:
         return [
             f"NodeClaim {meta['name']} is marked for Karpenter: "
             f"{meta['annotations']['reconciler.internal/drift']}, hash {meta['annotations'][HASH]}"
-            for meta in [claim["metadata"] for claim in await kube.list("NodeClaim")]
+            for meta in [claim["metadata"] for claim in await stage.kube.list("NodeClaim")]
         ]
 
     for line in await eventually(marks):
         stage.reply(line)
+
+
+async def _follow_roll(stage: Stage, fleet: Fleet) -> None:
+    told: set[str] = set()
+
+    async def is_over() -> bool:
+        claims = {c["metadata"]["name"]: c for c in await stage.kube.list("NodeClaim")}
+        gone = [f"{name} is drained, and its server deleted" for name in _OLD if name not in claims]
+        joined = [
+            f"{name} has joined, on image {claim['status']['imageID']}"
+            for name, claim in claims.items()
+            if name not in _OLD and _is_ready(claim)
+        ]
+        for line in (*gone, *joined):
+            if line not in told:
+                told.add(line)
+                stage.reply(line)
+        return len(gone) == len(_OLD)
+
+    await eventually(is_over, 120)
+    images = [fleet.project.images[s.image].description for s in fleet.project.servers.values()]
+    stage.reply(f"the project's servers now run {' and '.join(images)}")
+
+
+def _is_ready(claim: Object) -> bool:
+    conditions = claim.get("status", {}).get("conditions", ())
+    return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)

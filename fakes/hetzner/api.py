@@ -6,7 +6,7 @@ import math
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Self
 
 import attrs
@@ -78,6 +78,8 @@ class FakeHetzner:
         self.rate_limit = 3600
         self.remaining = float(self.rate_limit)
         self.endpoint = ""
+        self.after_write: Callable[[Request], Awaitable[bool]] | None = None
+        """Awaited between a write and its answer. True loses the answer."""
         self._clock = clock
         self._refilled = clock()
         self._faults: list[Fault] = []
@@ -125,7 +127,9 @@ class FakeHetzner:
         fault.hit.set()
         if fault.hold:
             await fault.lifted.wait()
-        if fault.lose_answer and http.transport:
+        wrote = http.method != "GET" and request.status < 300
+        lost = wrote and self.after_write is not None and await self.after_write(request)
+        if (lost or fault.lose_answer) and http.transport:
             http.transport.abort()
         refill_seconds = (self.rate_limit - self.remaining) * 3600 / self.rate_limit
         headers = {

@@ -37,6 +37,10 @@ class Project:
         self._ids = itertools.count(1001)
         self._creating: dict[int, tuple[Action, Action | None, str | None]] = {}
 
+    def skip_ids_to(self, last: int) -> None:
+        """For a state that was loaded from elsewhere, and holds IDs up to `last`."""
+        self._ids = itertools.count(last + 100)
+
     def add_image(self, description: str, **fields: Any) -> Image:
         """Publish a snapshot, newer than every earlier one unless `created` says otherwise."""
         newest = max((image.created for image in self.images.values()), default=0)

@@ -9,6 +9,7 @@ from reconciler.features.hetzner.cloud.transport import Transport
 from reconciler.features.hetzner.companion.mode import Companion
 from reconciler.features.hetzner.fleet import Fleet, is_checked
 from reconciler.features.hetzner.settings import HetznerSettings
+from reconciler.features.hetzner.standalone.mode import Standalone
 from reconciler.features.hetzner.views import CLAIMS, CLASSES, POOLS
 from reconciler.kube.client import Client
 from reconciler.loop.context import Context
@@ -40,7 +41,7 @@ class Hetzner(Feature[HetznerSettings]):
             settings.endpoint, settings.read_token, self._allowance, lambda: ctx.api.guard()
         )
         self._fleet = Fleet(settings, ctx, Cloud(self._transport))
-        self._mode = Companion(self._fleet)
+        self._mode = Standalone(self._fleet) if settings.standalone else Companion(self._fleet)
 
     def rights(self) -> Iterable[Right]:
         return self._mode.rights()
@@ -83,6 +84,10 @@ class Hetzner(Feature[HetznerSettings]):
             advice = "find what else is spending this project's requests"
             checks.append(Check("Hetzner allowance", "warning", "it is nearly spent", advice))
         return checks
+
+    async def lead(self) -> None:
+        if isinstance(self._mode, Standalone):
+            self._mode.start()
 
     async def close(self) -> None:
         self._transport.close()

@@ -1,6 +1,6 @@
 """The findings that read the same in both modes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from reconciler.features.hetzner import classes, drift, outcomes
 from reconciler.features.hetzner.budgets import Allowed
@@ -9,7 +9,7 @@ from reconciler.features.hetzner.evidence import Evidence
 from reconciler.features.hetzner.fleet import Assessment, Fleet
 from reconciler.features.hetzner.views import DRIFTED, Claim, NodeClass, Pool
 from reconciler.kube import conditions
-from reconciler.loop.findings import Effect, Finding, State
+from reconciler.loop.findings import Effect, Finding, State, paused
 
 _CHECK = "run `reconciler check`; until Hetzner answers, nothing new counts as drifted"
 
@@ -33,7 +33,16 @@ def doubts(claim: Claim, assessment: Assessment) -> Iterator[Finding]:
         yield Finding(claim.ref, State.UNKNOWN, "ServerUnknown", assessment.doubt, advice=advice)
 
 
-def unready(node_class: NodeClass) -> Iterator[Finding]:
+def of_objects(fleet: Fleet, node_classes: Iterable[NodeClass]) -> list[Finding]:
+    found = [finding for each in node_classes for finding in _unready(each)]
+    for each in fleet.classes:
+        if (ref := each.spec.user_data_secret_ref) and fleet.switches_secret(each):
+            message = f"new servers need Secret {ref.namespace}/{ref.name}, which was not read"
+            found.append(Finding(each.ref, State.PENDING, "SecretNotChecked", message))
+    return found + [paused(o) for o in (*fleet.classes, *fleet.pools, *fleet.claims) if o.paused]
+
+
+def _unready(node_class: NodeClass) -> Iterator[Finding]:
     stored = node_class.status.conditions
     for type_ in classes.DEPENDENTS:
         outcome = outcomes.read(stored, type_)

@@ -15,10 +15,12 @@ from reconciler.features.hetzner.drift import Answer, Case, Drift
 from reconciler.features.hetzner.evidence import Basis, Evidence
 from reconciler.features.hetzner.lookups import Lookups
 from reconciler.features.hetzner.settings import HetznerSettings
+from reconciler.features.hetzner.specs import SecretRef
 from reconciler.features.hetzner.views import LAUNCHED, Claim, NodeClass, Pool
 from reconciler.kube.objects import Key, Object, now
 from reconciler.loop.context import Context
 from reconciler.loop.controller import Controller
+from reconciler.loop.store import Change
 
 
 @attrs.frozen
@@ -51,6 +53,18 @@ class Fleet:
         self.claims_of_pool = self.claims.index(lambda claim: [claim.pool_key])
         self.claims_of_class = self.claims.index(lambda claim: [claim.class_key])
         self._lookups = Lookups(settings.poll, lambda: Basis.of(self.classes, self.claims))
+        self._secret_refs: dict[Key, SecretRef | None] = {}
+        if not ctx.serving:
+            self.classes.subscribe(self._note_secret)
+
+    def _note_secret(self, change: Change[NodeClass]) -> None:
+        if change.new and not change.fresh:
+            self._secret_refs[change.new.key] = change.new.spec.user_data_secret_ref
+
+    def switches_secret(self, node_class: NodeClass) -> bool:
+        """Whether `plan` lays a `userDataSecretRef` over the class that it does not have now."""
+        before = self._secret_refs.get(node_class.key)
+        return node_class.ref in self.ctx.edited and node_class.spec.user_data_secret_ref != before
 
     def evidence(self) -> Evidence:
         return Evidence(self.cloud, self._lookups, self.settings)
@@ -79,7 +93,7 @@ class Fleet:
         if not self.settings.has_token:
             return node_class
         user_data = outcomes.read(node_class.status.conditions, classes.USER_DATA)
-        if user_data.status != "False" or node_class.ref in self.ctx.edited:
+        if user_data.status != "False" or self.switches_secret(node_class):
             user_data = outcomes.TRUE
         return classes.validated(node_class, await evidence.about(node_class), user_data, now())
 

@@ -10,6 +10,9 @@ from reconciler.features.hetzner.cloud.records import ARCHITECTURES, ServerType
 from reconciler.features.hetzner.specs import ClaimSpec
 from reconciler.features.hetzner.views import NodeClass
 
+NONE_FITS = "no server type meets the requirements, in the class's locations and with an image"
+ALL_SOLD_OUT = "every fitting server type is sold out in the class's locations"
+
 _KUBERNETES_NAME = {theirs: ours for ours, theirs in ARCHITECTURES.items()}
 
 

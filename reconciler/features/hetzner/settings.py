@@ -66,6 +66,8 @@ class HetznerSettings(Settings):
     # Longer than the two above together, so that a slow boot is not taken for a failed one.
     replacement_timeout: float = setting("RECONCILER_HETZNER_REPLACEMENT_TIMEOUT", duration, "20m")
     pool_backoff: float = setting("RECONCILER_HETZNER_POOL_BACKOFF", duration, "10m")
+    # Pods that were being bound as the taint landed have this long to show up.
+    shortest_drain: float = setting("RECONCILER_HETZNER_SHORTEST_DRAIN", duration, "5s")
     stuck_pod_age: float = setting("RECONCILER_HETZNER_STUCK_POD_AGE", duration, "1m")
     orphan_age: float = setting("RECONCILER_HETZNER_ORPHAN_AGE", duration, "15m")
     delete_orphans: bool = setting("RECONCILER_HETZNER_DELETE_ORPHANS", boolean, "false")

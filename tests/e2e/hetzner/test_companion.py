@@ -107,6 +107,9 @@ async def test_an_edit_marks_what_plan_said_and_a_revert_takes_it_back(fleet, st
     assert with_effect(await plan(service, tainted), "replace") == {"old", "private"}
     assert await plan(service, fleet.node_pool(), fleet.node_class()) == []
 
+    secret = fleet.node_class(userDataSecretRef={"namespace": "a", "name": "b", "key": "c"})
+    assert [each["reason"] for each in await plan(service, secret)] == ["SecretNotChecked"]
+
     # Until the provider has seen the edit, the class's status is no evidence.
     await fleet.edit_class(imageSelector=selector, enablePublicIPv6=False)
     assert ("old", "NodeClassNotReady") in await reasons(service)

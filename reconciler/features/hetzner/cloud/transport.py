@@ -4,6 +4,7 @@ import asyncio
 import math
 import re
 import threading
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -24,6 +25,8 @@ Query = Mapping[str, Any] | None
 _THREADS = 4
 # To connect, and to read. A thread cannot be cancelled, so these also bound a shutdown.
 _TIMEOUT = (5.0, 20.0)
+# A NAT may forget a connection between two polls without a word, and using it would time out.
+_IDLE_SECONDS = 30
 
 _REQUESTS = Counter("reconciler_hetzner_requests_total", "Requests to Hetzner", ("method", "code"))
 _LIMIT = Gauge("reconciler_hetzner_rate_limit", "The project's requests an hour")
@@ -106,6 +109,9 @@ class Transport:
             sdk._client._retry_max_retries = 0
             sdk._client._session.hooks["response"].append(self._observe)
             self._local.sdk, self._local.token = sdk, token
+        elif time.monotonic() - self._local.used > _IDLE_SECONDS:
+            self._local.sdk._client._session.close()
+        self._local.used = time.monotonic()
         client: hcloud.Client = self._local.sdk
         return client
 

@@ -21,7 +21,7 @@ from reconciler.kube.kinds import CONFIG_MAPS
 from reconciler.kube.objects import Key, Object, now
 from reconciler.kube.selectors import named
 from reconciler.loop.feature import READ, Right
-from reconciler.loop.findings import Effect, Finding, Progress, State, paused
+from reconciler.loop.findings import Effect, Finding, Progress, State
 from reconciler.telemetry.logs import log
 
 BASELINES = "reconciler-hetzner"
@@ -104,8 +104,7 @@ class Companion:
             each.key: await fleet.foresee(each, evidence) if each.ref in self._ctx.edited else each
             for each in fleet.classes
         }
-        found = [finding for each in node_classes.values() for finding in findings.unready(each)]
-        found += [paused(o) for o in (*fleet.classes, *fleet.pools, *fleet.claims) if o.paused]
+        found = findings.of_objects(fleet, node_classes.values())
         progress = []
         for pool in fleet.pools:
             claims = list(filter(is_checked, fleet.claims_of_pool[pool.key]))

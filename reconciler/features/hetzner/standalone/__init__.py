@@ -1,0 +1,1 @@
+"""In place of Karpenter: we launch, drain and replace the nodes of fixed-size pools."""

@@ -1,0 +1,57 @@
+"""How a Node is tied to its claim, and when it is fit for work."""
+
+import msgspec
+
+from reconciler.features.hetzner import keys, outcomes, quantities
+from reconciler.features.hetzner.outcomes import Outcome, unknown
+from reconciler.features.hetzner.views import Claim, Node
+from reconciler.kube.objects import JSON, PREFIX
+from reconciler.kube.taints import has_taint, with_taint, without_taint
+
+NO_NODE = unknown("NodeNotFound", "no Node has this server's provider ID")
+
+_EPHEMERAL = (
+    {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"},
+    {"key": "node.kubernetes.io/not-ready", "effect": "NoExecute"},
+    {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"},
+    {"key": "node.cloudprovider.kubernetes.io/uninitialized", "effect": "NoSchedule"},
+    keys.UNREGISTERED,
+)
+_READINESS = "readiness.k8s.io/"
+
+
+def registration(claim: Claim, node: Node) -> JSON | None:
+    """The strategic merge patch that registers the Node; None if it has been applied before."""
+    # Applying it again would bring back startup taints that have been lifted since.
+    if node.labels.get(keys.REGISTERED) == "true" and keys.FINALIZER in node.metadata.finalizers:
+        return None
+    taints = without_taint(node.spec.taints, keys.UNREGISTERED)
+    if node.labels.get(keys.DO_NOT_SYNC_TAINTS) != "true":
+        for taint in (*(claim.spec.taints or ()), *(claim.spec.startup_taints or ())):
+            taints = with_taint(taints, msgspec.to_builtins(taint))
+    metadata = {
+        "labels": claim.labels | {keys.REGISTERED: "true"},
+        "annotations": {k: v for k, v in claim.annotations.items() if not k.startswith(PREFIX)},
+        "finalizers": [keys.FINALIZER],
+        "ownerReferences": [claim.as_owner()],
+    }
+    return {"metadata": metadata, "spec": {"taints": taints}}
+
+
+def initialization(claim: Claim, node: Node | None) -> Outcome:
+    if node is None:
+        return NO_NODE
+    if not node.ready:
+        return unknown("NodeNotReady", f"{node.ref} is not Ready")
+    for startup in claim.spec.startup_taints or ():
+        if has_taint(node.spec.taints, msgspec.to_builtins(startup)):
+            return unknown("StartupTaintsExist", f"{node.ref} still has taint {startup.key}")
+    for taint in node.spec.taints:
+        if has_taint(_EPHEMERAL, taint) or taint["key"].startswith(_READINESS):
+            return unknown(
+                "KnownEphemeralTaintsExist", f"{node.ref} still has taint {taint['key']}"
+            )
+    for name, wanted in quantities.total([claim.spec.resources.requests]).items():
+        if wanted and not quantities.parse(node.status.allocatable.get(name, 0)):
+            return unknown("ResourceNotRegistered", f"{node.ref} offers no {name}")
+    return outcomes.TRUE

@@ -1,0 +1,137 @@
+"""A NodePool's own status, and the claims that its template gives."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from reconciler.features.hetzner import (
+    budgets,
+    classes,
+    keys,
+    outcomes,
+    poolhash,
+    quantities,
+    requirements,
+)
+from reconciler.features.hetzner.cloud import labels
+from reconciler.features.hetzner.outcomes import Outcome, false
+from reconciler.features.hetzner.specs import ClaimSpec, Quantities, Requirement
+from reconciler.features.hetzner.views import READY, NodeClass, Pool, PoolStatus, period
+from reconciler.kube.objects import JSON
+
+VALIDATED = "ValidationSucceeded"
+CLASS_READY = "NodeClassReady"
+HEALTHY = "NodeRegistrationHealthy"
+DEPENDENTS = (VALIDATED, CLASS_READY)
+
+# With `karpenter-` in front and a suffix behind, a name must still fit one DNS label.
+_STEM = 44
+_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+
+
+def conditions_of(pool: Pool, node_class: NodeClass | None, now: datetime) -> dict[str, Outcome]:
+    problem = next(filter(None, _problems(pool, now)), None)
+    valid = false("NodePoolValidationFailed", problem) if problem else outcomes.TRUE
+    return {VALIDATED: valid, CLASS_READY: _class_ready(pool, node_class)}
+
+
+def why_unready(pool: Pool, node_class: NodeClass | None, now: datetime) -> Outcome | None:
+    """The blocker that the pool's `Ready` stands for."""
+    valid, class_ready = conditions_of(pool, node_class, now).values()
+    if not valid.holds:
+        return valid
+    if node_class and not class_ready.holds:
+        return false("NodeClassNotReady", classes.why_unready(node_class))
+    return None if class_ready.holds else class_ready
+
+
+def status(
+    pool: Pool,
+    node_class: NodeClass | None,
+    capacities: Sequence[Quantities],
+    health: Outcome | None,
+    now: datetime,
+) -> PoolStatus:
+    changes = conditions_of(pool, node_class, now) | ({HEALTHY: health} if health else {})
+    generation = pool.metadata.generation
+    stored = outcomes.record(pool.status.conditions, changes, generation, now, DEPENDENTS)
+    total = quantities.total([*capacities, {"nodes": len(capacities)}])
+    return PoolStatus(stored, {k: quantities.show(v) for k, v in total.items()}, len(capacities))
+
+
+def _class_ready(pool: Pool, node_class: NodeClass | None) -> Outcome:
+    if node_class is None:
+        return false("NodeClassNotFound", f"HCloudNodeClass {pool.class_key} does not exist")
+    if node_class.deleting:
+        return false("NodeClassTerminating", classes.why_unready(node_class))
+    if node_class.readiness == "False":
+        return outcomes.read(node_class.status.conditions, READY)
+    if not node_class.ready:
+        return false("NodeClassReadinessUnknown", classes.why_unready(node_class))
+    return outcomes.TRUE
+
+
+def _problems(pool: Pool, now: datetime) -> Iterator[str | None]:
+    spec, own = pool.spec.template.spec, pool.spec.template.metadata.labels or {}
+    for key, value in _labels(pool).items():
+        yield labels.malformed(key, value)
+    for key in (*own, *(term.key for term in spec.requirements)):
+        if key in (keys.POOL, "kubernetes.io/hostname"):
+            yield f"the label {key} is reserved"
+    for term in spec.requirements:
+        yield (why := requirements.malformed(term)) and f"requirement: {why}"
+    taints = (*(spec.taints or ()), *(spec.startup_taints or ()))
+    for taint in taints:
+        yield (why := labels.malformed(taint.key, taint.value)) and f"taint: {why}"
+        if taint.effect not in _EFFECTS:
+            yield f"taint {taint.key}: {taint.effect!r} is not an effect"
+        if sum((each.key, each.effect) == (taint.key, taint.effect) for each in taints) > 1:
+            yield f"taint {taint.key}:{taint.effect} is given twice"
+    if spec.expire_after not in ("", "Never") and period(spec.expire_after) is None:
+        yield f"expireAfter is {spec.expire_after!r}, not a duration or Never"
+    if spec.termination_grace_period and period(spec.termination_grace_period) is None:
+        yield f"terminationGracePeriod is {spec.termination_grace_period!r}, not a duration"
+    for budget in pool.spec.disruption.budgets:
+        yield budgets.malformed(budget, now)
+    if pool.spec.replicas is not None and pool.spec.limits.keys() - {"nodes"}:
+        yield "a pool with replicas can limit only nodes"
+    try:
+        quantities.total([pool.spec.limits, spec.resources.requests])
+    except ValueError as error:
+        yield f"limits: {error}"
+
+
+def _labels(pool: Pool) -> dict[str, str]:
+    own = pool.spec.template.metadata.labels or {}
+    return own | {keys.POOL: pool.name, keys.CLASS: pool.class_key.name}
+
+
+def claim_spec(pool: Pool, *pins: Requirement) -> ClaimSpec:
+    spec = pool.spec.template.spec
+    fixed = tuple(Requirement(key, "In", (value,)) for key, value in _labels(pool).items())
+    return replace(spec, requirements=spec.requirements + fixed + pins)
+
+
+def stem(pool: Pool) -> str:
+    return pool.name[:_STEM].rstrip("-.") + "-"
+
+
+def new_claim(pool: Pool, spec: ClaimSpec, annotations: dict[str, str], name: str = "") -> JSON:
+    template = pool.spec.template
+    custom = {term.key for term in spec.requirements} - set(keys.OFFERED)
+    chosen = {key: requirements.witness(spec.requirements, key) for key in sorted(custom)}
+    if poolhash.is_reproducible(template):
+        annotations = annotations | {
+            keys.HASH: poolhash.of(template),
+            keys.HASH_VERSION: poolhash.VERSION,
+        }
+    metadata = {
+        **({"name": name} if name else {"generateName": stem(pool)}),
+        "labels": {k: v for k, v in chosen.items() if v is not None} | _labels(pool),
+        "annotations": (template.metadata.annotations or {}) | annotations,
+        "ownerReferences": [pool.as_owner()],
+        "finalizers": [keys.FINALIZER],
+    }
+    return {"metadata": metadata, "spec": msgspec.to_builtins(spec)}

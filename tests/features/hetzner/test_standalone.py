@@ -1,0 +1,355 @@
+"""Standalone mode's decisions: draining, joining, pools, and the plan for a pool."""
+
+from datetime import timedelta
+
+import attrs
+import msgspec
+import pytest
+
+from reconciler.features.hetzner import keys, outcomes
+from reconciler.features.hetzner.drift import Drift
+from reconciler.features.hetzner.standalone import (
+    joining,
+    placement,
+    planning,
+    pools,
+    roll,
+    workloads,
+)
+from reconciler.features.hetzner.standalone.history import History
+from reconciler.features.hetzner.standalone.roll import Roll
+from reconciler.features.hetzner.standalone.situation import Member, Situation
+from reconciler.features.hetzner.standalone.workloads import Guards, Pdb, Pod
+from reconciler.kube.objects import PAUSED
+from tests.features.hetzner.builders import (
+    CATALOGUE,
+    JOINED,
+    NOW,
+    ago,
+    claim,
+    condition,
+    metadata,
+    node,
+    node_class,
+    pool,
+)
+
+KEEP = keys.DO_NOT_DISRUPT
+DAEMON = {"ownerReferences": [{"kind": "DaemonSet"}]}
+CRITICAL = {"priorityClassName": "system-cluster-critical"}
+
+
+def pod(name="p", spec=None, ready=True, **meta):
+    status = {"startTime": ago(600), "conditions": [{"type": "Ready", "status": str(ready)}]}
+    wire = {"metadata": metadata(name, namespace="x", **meta), "spec": spec or {}, "status": status}
+    return workloads.trim_pod(msgspec.convert(wire, Pod))
+
+
+def pdb(name="b", allowed=0, namespace="x", **spec):
+    wire = {"metadata": metadata(name, namespace=namespace), "spec": {"selector": {}, **spec}}
+    return msgspec.convert(wire | {"status": {"disruptionsAllowed": allowed}}, Pdb)
+
+
+def drain(pods, deadline=None):
+    deadline = None if deadline is None else NOW + timedelta(seconds=deadline)
+    return workloads.drain(pods, deadline, timedelta(minutes=1), NOW)
+
+
+def test_each_tier_waits_for_the_one_before():
+    tiers = [pod("a"), pod("b", **DAEMON), pod("c", CRITICAL), pod("d", CRITICAL, **DAEMON)]
+    for start in range(4):
+        assert drain(tiers[start:][::-1]).evict == [tiers[start]]
+    ending = pod("a", deletionTimestamp=ago(59))
+    assert (drain([ending, tiers[1]]).evict, drain([ending]).remaining) == ([], [ending])
+
+
+def test_static_tolerating_and_stuck_pods_do_not_hold_a_drain():
+    pods = [
+        pod(ownerReferences=[{"kind": "Node"}]),
+        pod(spec={"tolerations": [{"key": "karpenter.sh/disrupted", "operator": "Exists"}]}),
+        pod(deletionTimestamp=ago(61)),
+    ]
+    assert drain(pods).remaining == []
+
+
+def test_near_the_deadline_a_pod_is_deleted_whatever_protects_it():
+    held = pod(spec=CRITICAL, annotations={KEEP: "true"})
+    assert (drain([held], 31).delete, drain([held], 31).evict) == ([], [])
+    assert drain([held], 31).recheck == NOW + timedelta(seconds=1)
+    assert drain([held], 20).delete == [(held, 20)]
+    assert drain([held], -5).delete == [(held, 1)]
+    assert drain([pod(deletionTimestamp=ago(-20))], 20).delete == []
+
+
+@pytest.mark.parametrize(
+    ("subject", "pdbs", "reason"),
+    [
+        *((pod(annotations={KEEP: value}), [], "DoNotDisrupt") for value in ("true", "11m")),
+        *((pod(annotations={KEEP: value}), [], None) for value in ("9m", "0s", "-1h", "yes")),
+        (pod(), [pdb()], "PodDisruptionBudget"),
+        (pod(), [pdb("a", 1), pdb("b", 1)], "PodDisruptionBudget"),
+        (pod(), [pdb(allowed=1)], None),
+        (
+            pod(),
+            [pdb(namespace="y"), pdb(selector=None), pdb(selector={"matchLabels": {"a": "b"}})],
+            None,
+        ),
+        (pod(ready=False), [pdb()], "PodDisruptionBudget"),
+        (pod(ready=False), [pdb(unhealthyPodEvictionPolicy="AlwaysAllow")], None),
+        (pod(ownerReferences=[{"kind": "Node"}]), [pdb()], None),
+    ],
+)
+def test_what_keeps_a_pod(subject, pdbs, reason):
+    obstacle = Guards(pdbs).obstacle([subject], NOW)
+    assert (obstacle and obstacle.reason) == reason
+
+
+STARTUP = {"key": "cni", "effect": "NoSchedule"}
+JOINING = claim(spec={"startupTaints": [STARTUP], "resources": {"requests": {"gpu": 1, "none": 0}}})
+
+
+@pytest.mark.parametrize(
+    ("subject", "reason"),
+    [
+        (None, "NodeNotFound"),
+        (node(ready=False, taints=[STARTUP]), "NodeNotReady"),
+        (node(taints=[keys.UNREGISTERED, STARTUP | {"value": "x"}]), "StartupTaintsExist"),
+        (node(taints=[keys.UNREGISTERED]), "KnownEphemeralTaintsExist"),
+        (
+            node(taints=[{"key": "readiness.k8s.io/x", "effect": "NoExecute"}]),
+            "KnownEphemeralTaintsExist",
+        ),
+        (node(allocatable={"gpu": "0"}), "ResourceNotRegistered"),
+        (node(allocatable={"gpu": "1"}, taints=[STARTUP | {"effect": "NoExecute"}]), ""),
+    ],
+)
+def test_initialisation(subject, reason):
+    assert joining.initialization(JOINING, subject).reason == reason
+
+
+def test_registration_syncs_taints_once_and_keeps_those_of_others():
+    theirs = {"key": "theirs", "effect": "NoExecute", "timeAdded": ago(1)}
+
+    def taints(**meta):
+        patch = joining.registration(JOINING, node(taints=[keys.UNREGISTERED, theirs], **meta))
+        return patch and list(patch["spec"]["taints"])
+
+    assert taints() == [theirs, STARTUP]
+    assert taints(labels={keys.DO_NOT_SYNC_TAINTS: "true"}) == [theirs]
+    assert taints(labels={keys.REGISTERED: "true"}, finalizers=[keys.FINALIZER]) is None
+
+
+def term(key, operator, *values):
+    return {"requirements": [{"key": key, "operator": operator, "values": values}]}
+
+
+@pytest.mark.parametrize(
+    ("wrong", "named"),
+    [
+        (pool(labels={"a b": "c"}), "'a b'"),
+        (pool(term(keys.POOL, "Exists")), keys.POOL),
+        (pool(term("a", "Gt", "x")), "Gt"),
+        (pool(term("a", "In")), "In"),
+        (pool(term("a", "Near", "1")), "Near"),
+        (pool({"taints": [{"key": "a", "effect": "Never"}]}), "Never"),
+        (pool({"taints": [STARTUP], "startupTaints": [STARTUP]}), "twice"),
+        (pool({"expireAfter": "30d"}), "30d"),
+        (pool(budgets=[{"nodes": "some"}]), "some"),
+        (pool(limits={"cpu": "lots"}), "lots"),
+        (pool(limits={"cpu": 4}, replicas=1), "only nodes"),
+    ],
+)
+def test_a_malformed_pool_is_named_and_nothing_is_done_for_it(wrong, named):
+    outcome = pools.conditions_of(wrong, node_class(), NOW)[pools.VALIDATED]
+    assert (outcome.reason, named in outcome.message) == ("NodePoolValidationFailed", True)
+    assert decide([old()], wrong) == ([], {"a": "NodePoolValidationFailed"})
+
+
+@pytest.mark.parametrize(
+    ("subject", "reason"),
+    [
+        (None, "NodeClassNotFound"),
+        (node_class(meta={"deletionTimestamp": ago(1)}), "NodeClassTerminating"),
+        (node_class(ready=None), "NodeClassReadinessUnknown"),
+        (node_class(meta={"generation": 2}), "NodeClassReadinessUnknown"),
+    ],
+)
+def test_a_pool_waits_for_its_class(subject, reason):
+    assert pools.conditions_of(pool(), subject, NOW)[pools.CLASS_READY].reason == reason
+    assert decide([old()], pool(replicas=2), node_class=subject)[0] == []
+
+
+def test_a_claim_meets_its_pools_custom_requirements_and_its_server_name_is_valid():
+    subject = pool(term("tier", "In", "a", "b"), labels={"team": "x"}, meta={"generation": 1})
+    made = pools.new_claim(subject, pools.claim_spec(subject), {})["metadata"]
+    assert made["labels"] == {"tier": "a", "team": "x", keys.POOL: "workers", keys.CLASS: "default"}
+    long = msgspec.structs.replace(
+        subject, metadata=msgspec.structs.replace(subject.metadata, name="p" * 63)
+    )
+    assert len("karpenter-" + roll.attempt_name(long, "uid", 0)) == 63
+    assert placement.group_name("prod") == "karpenter-6754af9632a2745e"
+
+
+FOUND = Drift("NetworkDrift", "")
+DELETING = {"deletionTimestamp": ago(1)}
+
+
+def fine(name="a", ready=True, pods=(), **fields):
+    return Member(claim(name, **fields), node(name, ready), pods)
+
+
+def old(name="a", since=0, **fields):
+    member = fine(name, conditions=[*JOINED, condition("Drifted", age=since)], **fields)
+    return attrs.evolve(member, drift=FOUND)
+
+
+def engaged(successor="new", drift=FOUND):
+    reason = condition("DisruptionReason", message=f"replaced by {successor}")
+    return Member(claim(conditions=[*JOINED, reason]), node(taints=[keys.DISRUPTED]), drift=drift)
+
+
+def surge(revision="1/1/1", drift=None, vetted=True, **fields):
+    member = fine("new", annotations={keys.REPLACES: "uid-a", keys.REVISION: revision}, **fields)
+    return attrs.evolve(member, drift=drift, vetted=vetted)
+
+
+def plan_for(members, subject, **more):
+    usual = {"node_class": node_class(), "catalogue": CATALOGUE, "now": NOW}
+    return planning.plan(Situation(subject, members=members, **usual | more))
+
+
+def decide(members, subject, **more):
+    plan = plan_for(members, subject, **more)
+    steps = [
+        (type(s).__name__, s.old.claim.name) if hasattr(s, "old") else "Add" for s in plan.steps
+    ]
+    return steps, {name: blocker.reason for name, blocker in plan.blockers.items()}
+
+
+def static(replicas, nodes="1", **more):
+    return pool(replicas=replicas, budgets=[{"nodes": nodes}], **more)
+
+
+BEGIN_A = ([("Begin", "a")], {})
+WINDOW = [{"nodes": "0", "schedule": "0 8 * * *", "duration": "10h"}]
+TERMINATING = fine("b", conditions=[*JOINED, "InstanceTerminating"], **DELETING)
+JOB = [pod(annotations={KEEP: "true"})]
+
+
+@pytest.mark.parametrize(
+    ("members", "subject", "expected"),
+    [
+        ([fine()], static(1), ([], {})),
+        ([old("a"), old("b", since=9)], static(2), ([("Begin", "b")], {"a": "Budget"})),
+        ([fine(spec={"expireAfter": "59s"})], static(1), BEGIN_A),
+        ([old()], pool(replicas=1, budgets=WINDOW), ([], {"a": "BudgetWindow"})),
+        ([old(), fine("b", ready=False)], static(2), ([], {"a": "UnreadyNodes"})),
+        ([old(), fine("b", **DELETING)], static(1), ([], {"a": "Budget"})),
+        ([old(), TERMINATING], static(1), BEGIN_A),
+        ([old(), TERMINATING], static(1, limits={"nodes": 2}), ([], {"a": "Limit"})),
+        ([old(pods=JOB)], static(1), ([], {"a": "DoNotDisrupt"})),
+        ([old(pods=JOB, spec={"terminationGracePeriod": "1h"})], static(1), BEGIN_A),
+        ([old(annotations={PAUSED: "true"})], static(1), ([], {"a": "Paused"})),
+        ([attrs.evolve(old(), drift=Drift("X", "", False))], static(1), ([], {"a": "Unconfirmed"})),
+        ([old()], static(1, template=term(keys.TYPE, "In", "none")), ([], {"a": "NoFittingType"})),
+        ([old(pods=[pod()]), fine("b")], static(1), ([("Remove", "b")], {"a": "AboveReplicas"})),
+        ([fine(**DELETING)], static(3, limits={"nodes": 3}), (["Add", "Add"], {})),
+        ([], pool(), ([], {})),
+        ([engaged(), surge(conditions=["Launched"])], static(1), ([], {"a": "Replacing"})),
+        ([engaged(), surge(ready=False)], static(1), ([], {"a": "Replacing"})),
+        (
+            [engaged(), surge(vetted=False, creationTimestamp=ago(9999))],
+            static(1),
+            ([], {"a": "Unconfirmed"}),
+        ),
+        ([engaged(), surge()], static(1), ([("Finish", "a")], {})),
+        ([engaged(drift=None), surge()], static(1), ([("CallOff", "a")], {})),
+        ([old(), surge()], static(1), BEGIN_A),
+    ],
+)
+def test_the_plan_for_a_pool(members, subject, expected):
+    assert decide(members, subject) == expected
+
+
+def test_scaling_down_takes_the_cheapest_first():
+    members = [
+        fine("1-unlaunched", conditions=[]),
+        fine("2-empty", pods=[pod(**DAEMON)]),
+        old("3-drifted", pods=[pod(), pod(), pod()]),
+        fine("4-light", pods=[pod()]),
+        fine("5-heavy", pods=[pod(), pod()]),
+        old("6-protected", pods=JOB),
+    ]
+    assert plan_for(members[::-1], static(0)).surplus == members
+
+
+def recording(*failed, generation=1, paused=False):
+    text = Roll(generation, 1, failed, "why", paused).annotation()
+    return static(1, meta={"annotations": {keys.ROLL: text}})
+
+
+@pytest.mark.parametrize(
+    ("members", "subject", "failed", "paused"),
+    [
+        ([engaged()], static(1), ("new",), False),
+        ([engaged()], recording("new"), ("new",), False),
+        ([engaged()], recording("x", "y"), ("x", "y", "new"), True),
+        (
+            [engaged(), surge(conditions=[], creationTimestamp=ago(1200))],
+            static(1),
+            ("new",),
+            False,
+        ),
+        ([engaged(), surge(drift=FOUND)], static(1), ("new",), True),
+        ([engaged(), surge("0/1/1", FOUND)], static(1), (), False),
+        ([attrs.evolve(old(), node=node(taints=[keys.DISRUPTED]))], static(1), (), False),
+        ([engaged(), surge()], recording("x", "y"), (), False),
+        ([old()], recording("x", generation=0, paused=True), (), False),
+    ],
+)
+def test_failures_are_counted_once_and_an_edit_or_a_success_clears_them(
+    members, subject, failed, paused
+):
+    plan = plan_for(members, subject)
+    assert (plan.roll.failed, plan.roll.paused, len(plan.steps)) == (failed, paused, 1)
+
+
+@pytest.mark.parametrize(
+    "subject", [recording("x", paused=True), static(1, meta={"annotations": {keys.ROLL: "{"}})]
+)
+def test_a_paused_or_unreadable_roll_starts_nothing(subject):
+    assert decide([old()], subject) == ([], {"a": "RollHeld"})
+
+
+def test_an_attempt_has_one_name_and_the_next_another():
+    (first,), (again,) = (plan_for([old()], static(1)).steps for _ in range(2))
+    (second,) = plan_for([old()], recording(first.successor)).steps
+    assert first.successor == again.successor != second.successor
+
+
+@pytest.mark.parametrize(
+    ("template", "sold_out", "expected"),
+    [
+        (None, (), ["cpx32", "fsn1"]),
+        (None, [("cpx32", "fsn1")], ["cx33", "fsn1"]),
+        (term(keys.FAMILY, "In", "cx", "cax"), (), ["cx33", "fsn1"]),
+    ],
+)
+def test_a_dynamic_pools_replacement_is_no_smaller(template, sold_out, expected):
+    labels = {keys.TYPE: "cpx32", keys.ZONE: "fsn1"}
+    big = old(labels=labels, status={"capacity": {"cpu": "4", "memory": "8Gi"}})
+    both = node_class({"amd64": 1, "arm64": 2})
+    (step,) = plan_for([big], pool(template), sold_out=sold_out, node_class=both).steps
+    assert [each["values"][0] for each in step.body["spec"]["requirements"][-2:]] == expected
+
+
+def test_failed_launches_hold_a_pool_back_until_it_is_edited():
+    history, failure = History(600), outcomes.false("RegistrationFailed", "")
+    for name in "xy":
+        assert history.of(pool().key).health is None
+        history.record(claim(name, annotations={keys.REVISION: "1/1/1"}), failure, NOW)
+    launches = history.of(pool().key)
+    assert launches.health == failure
+    assert plan_for([], static(1), launches=launches).scale_blocker.reason == "LaunchBackoff"
+    assert decide([], static(1, meta={"generation": 2}), launches=launches)[0] == ["Add"]
+    assert decide([], static(1), launches=launches, now=NOW + timedelta(seconds=10))[0] == ["Add"]
