@@ -1,5 +1,6 @@
 """The command line. Each command's module is imported only when it runs."""
 
+import gc
 import os
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
@@ -100,6 +101,8 @@ def main(ctx: click.Context) -> None:
 @main.command()
 def run() -> None:
     """Run the service, as set up by environment variables."""
+    # Modules live for ever and views are not tracked, so frequent collections find nothing.
+    gc.set_threshold(50_000)
     from reconciler import service
     from reconciler.wiring import Configuration
 
@@ -107,6 +110,7 @@ def run() -> None:
         configuration = Configuration.read(os.environ, serving=True)
         configuration.require_a_feature()
         logs.configure(configuration.service.log_level, configuration.service.log_format)
+        gc.freeze()
         return await service.run(configuration, os.environ)
 
     _finish(serve)

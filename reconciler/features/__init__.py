@@ -1,9 +1,10 @@
 """The features, and the switch of each. A feature is imported only when it is used."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from reconciler.loop.feature import Feature
+if TYPE_CHECKING:
+    from reconciler.loop.feature import Feature
 
 _ON_OFF = ("false", "true")
 
@@ -22,6 +23,6 @@ def switch(name: str) -> str:
     return f"RECONCILER_{name.upper()}"
 
 
-def load(name: str) -> type[Feature[Any]]:
+def load(name: str) -> "type[Feature[Any]]":
     feature: type[Feature[Any]] = importlib.import_module(f"{__name__}.{name}.feature").FEATURE
     return feature

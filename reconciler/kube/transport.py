@@ -6,11 +6,14 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+import msgspec
 import tenacity
-from kubernetes_asyncio.client import ApiClient
+from kubernetes_asyncio.client.rest import RESTClientObject
+from yarl import URL
 
 from reconciler import __version__
 from reconciler.kube import errors
@@ -46,6 +49,12 @@ def _asked_wait(error: BaseException) -> float:
     return error.retry_after if isinstance(error, errors.Failure) else 0
 
 
+def _proxy_for(url: str) -> str | None:
+    """By `HTTPS_PROXY` and `NO_PROXY`."""
+    parts = urlsplit(url)
+    return None if proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)
+
+
 class Transport:
     """One connection pool. A watch holds its connection, so watches get a pool of their own."""
 
@@ -54,22 +63,32 @@ class Transport:
     ) -> None:
         configuration = copy.copy(credentials.configuration)
         configuration.connection_pool_maxsize = connections
+        # With it, aiohttp looks for a proxy and a netrc on every request, in two thread hops.
+        configuration.trust_env = False
+        self.url = configuration.host or ""
         self._credentials = credentials
-        self._client = ApiClient(configuration)
+        # The library's session, with its TLS set-up but without its per-call model handling.
+        self._session = RESTClientObject(configuration).pool_manager
         # aiohttp would resend a PUT or DELETE whose reply was lost, without asking the guard.
-        self._client.rest_client.pool_manager._retry_connection = False
-        self._client.user_agent = f"reconciler/{__version__}"
-        # Within a cluster, inflating costs more than the bytes that it saves.
-        self._client.set_default_header("Accept-Encoding", "gzip" if compress else "identity")
+        self._session._retry_connection = False
+        self._route: dict[str, Any] = {
+            "proxy": configuration.proxy or _proxy_for(self.url),
+            "server_hostname": configuration.tls_server_name,
+        }
+        self._constant_headers = {
+            "Accept": "application/json",
+            # Within a cluster, inflating costs more than the bytes that it saves.
+            "Accept-Encoding": "gzip" if compress else "identity",
+            "User-Agent": f"reconciler/{__version__}",
+        }
         self._timeout = aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout, 10))
         # Requests queue here, not in the pool, so that no wait lies between guard and send.
         self._slots = asyncio.Semaphore(connections)
-        self.url = configuration.host or ""
         self._host = urlsplit(self.url).netloc.rpartition("@")[2]
         metrics.REQUESTS.labels("200", "GET", self._host)
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._session.close()
 
     async def send(self, request: Request) -> bytes:
         """The body of a 2xx answer."""
@@ -113,27 +132,30 @@ class Transport:
             return body
 
     async def _headers(self, request: Request) -> dict[str, str]:
-        headers = {"Accept": "application/json", "Content-Type": request.content_type}
+        headers = {**self._constant_headers, "Content-Type": request.content_type}
         if authorization := await self._credentials.header():
             headers["Authorization"] = authorization
         if request.guard is not None:
             request.guard()
         return headers
 
+    def _locate(self, request: Request) -> URL:
+        query = f"?{urlencode(request.query)}" if request.query else ""
+        return URL(self.url + request.path + query, encoded=True)
+
     async def _open(
         self, request: Request, timeout: aiohttp.ClientTimeout
     ) -> aiohttp.ClientResponse:
         headers = await self._headers(request)
-        call_api: Any = self._client.call_api
         try:
-            response: aiohttp.ClientResponse = await call_api(
-                request.path,
+            response = await self._session.request(
                 request.method,
-                query_params=list(request.query),
-                header_params=headers,
-                body=request.body,
-                _preload_content=False,
-                _request_timeout=timeout,
+                self._locate(request),
+                headers=headers,
+                data=None if request.body is None else msgspec.json.encode(request.body),
+                timeout=timeout,
+                allow_redirects=False,
+                **self._route,
             )
         except _NO_ANSWER as error:
             metrics.REQUESTS.labels("<error>", request.method, self._host).inc()
@@ -143,8 +165,7 @@ class Transport:
 
     async def _read(self, request: Request, response: aiohttp.ClientResponse) -> bytes:
         try:
-            # Not `response.read()`, which would keep the body alive on the client's last response.
-            return await response.content.read()
+            return await response.read()
         except _NO_ANSWER as error:
             raise self._unreachable(request, error) from None
         finally:
@@ -188,16 +209,13 @@ class Transport:
         self, request: Request, protocol: str
     ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
         """The caller sets the deadline."""
-        rest: Any = self._client.rest_client
         with traces.child_span(f"CONNECT {request.label}", {"url.path": request.path}):
             try:
-                async with rest.pool_manager.ws_connect(
-                    self.url + request.path,
-                    params=request.query,
-                    headers=await self._headers(request) | {"User-Agent": self._client.user_agent},
+                async with self._session.ws_connect(
+                    self._locate(request),
+                    headers=await self._headers(request),
                     protocols=[protocol],
-                    proxy=rest.proxy,
-                    server_hostname=rest.server_hostname,
+                    **self._route,
                 ) as socket:
                     yield socket
             except aiohttp.WSServerHandshakeError as error:
