@@ -57,7 +57,8 @@ class Stage:
 
     async def run(self, service: Service, *arguments: str, stdin: str = "") -> Result:
         self.edit(" ".join(["reconciler", *arguments]))
-        result = await service.cli(*arguments, stdin=stdin)
+        # As the user, since the service itself may not read the CRDs that `plan` needs.
+        result = await service.cli(*arguments, stdin=stdin, token=self.plane.token)
         if result.code == 2:
             raise RuntimeError(result.stderr)
         self.console.print(Text(textwrap.indent(result.stdout.rstrip(), "    ")), soft_wrap=True)
