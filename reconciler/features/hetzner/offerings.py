@@ -5,10 +5,11 @@ from decimal import Decimal
 
 import attrs
 
-from reconciler.features.hetzner import keys, quantities, requirements
+from reconciler.features.hetzner import keys, requirements
 from reconciler.features.hetzner.cloud.records import ARCHITECTURES, ServerType
 from reconciler.features.hetzner.specs import ClaimSpec
 from reconciler.features.hetzner.views import NodeClass
+from reconciler.kube import quantities
 
 NONE_FITS = "no server type meets the requirements, in the class's locations and with an image"
 ALL_SOLD_OUT = "every fitting server type is sold out in the class's locations"

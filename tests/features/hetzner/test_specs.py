@@ -15,13 +15,13 @@ from reconciler.features.hetzner import (
     offerings,
     outcomes,
     poolhash,
-    quantities,
     requirements,
 )
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import TypeLocation
 from reconciler.features.hetzner.settings import HetznerSettings
 from reconciler.features.hetzner.specs import Budget, ImageSelector, Requirement, Template
+from reconciler.kube import quantities
 from reconciler.settings import BadSettings, read
 from tests.features.hetzner.builders import CATALOGUE, NOW, ago, claim, image, node_class
 

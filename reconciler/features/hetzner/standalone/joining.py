@@ -2,9 +2,10 @@
 
 import msgspec
 
-from reconciler.features.hetzner import keys, outcomes, quantities
+from reconciler.features.hetzner import keys, outcomes
 from reconciler.features.hetzner.outcomes import Outcome, unknown
 from reconciler.features.hetzner.views import Claim, Node
+from reconciler.kube import quantities
 from reconciler.kube.objects import JSON, PREFIX
 from reconciler.kube.taints import has_taint, with_taint, without_taint
 

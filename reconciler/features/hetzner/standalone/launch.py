@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from reconciler.features.hetzner import classes, keys, offerings, outcomes, quantities
+from reconciler.features.hetzner import classes, keys, offerings, outcomes
 from reconciler.features.hetzner.cloud import errors, labels
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import Server
@@ -20,6 +20,7 @@ from reconciler.features.hetzner.standalone import placement, userdata
 from reconciler.features.hetzner.standalone.actions import Actions
 from reconciler.features.hetzner.standalone.cluster import Cluster
 from reconciler.features.hetzner.views import LAUNCHED, Claim, NodeClass
+from reconciler.kube import quantities
 from reconciler.kube.objects import JSON
 from reconciler.settings import Secret
 from reconciler.telemetry.logs import log

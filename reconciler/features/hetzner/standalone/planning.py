@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
 
-from reconciler.features.hetzner import budgets, keys, offerings, quantities
+from reconciler.features.hetzner import budgets, keys, offerings
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.offerings import Offering
 from reconciler.features.hetzner.specs import ClaimSpec, Requirement
@@ -20,6 +20,7 @@ from reconciler.features.hetzner.standalone.situation import (
     Situation,
 )
 from reconciler.features.hetzner.views import DRIFTED, INITIALIZED, LAUNCHED, TERMINATING
+from reconciler.kube import quantities
 from reconciler.kube.objects import PAUSED
 from reconciler.loop.findings import State
 

@@ -12,13 +12,13 @@ from reconciler.features.hetzner import (
     keys,
     outcomes,
     poolhash,
-    quantities,
     requirements,
 )
 from reconciler.features.hetzner.cloud import labels
 from reconciler.features.hetzner.outcomes import Outcome, false
 from reconciler.features.hetzner.specs import ClaimSpec, Quantities, Requirement
 from reconciler.features.hetzner.views import READY, NodeClass, Pool, PoolStatus, period
+from reconciler.kube import quantities
 from reconciler.kube.objects import JSON
 
 VALIDATED = "ValidationSucceeded"
