@@ -205,6 +205,9 @@ def gate(kube, tmp_path):
 async def test_a_gate_refuses_what_would_start_a_vm_on_another_class(
     kind, plane, kube, kubelet, namespace, gate, start_service
 ):
+    if kind == "policy":
+        # A server that has ever dropped such a policy judges the next one by stale ConfigMaps.
+        await asyncio.to_thread(plane.restart_apiserver)
     kubelet.hold_starts(lambda each: each["metadata"]["name"] != "plain")
     for name in ("a", "bare", "bad", "by-variable"):
         await kubelet.add_node(name)

@@ -125,7 +125,7 @@ def test_the_variables_configure_one_node(env, expected):
 def test_only_the_service_needs_a_certificate():
     env = {"RECONCILER_SNAPSHOT_CPU_WEBHOOK_ADDRESS": ":9443"}
     assert read(SnapshotSettings, env, serving=False).webhook_address.port == 9443
-    with pytest.raises(BadSettings, match="^RECONCILER_SNAPSHOT_CPU_WEBHOOK_CERT_DIR"):
+    with pytest.raises(BadSettings, match=r"^RECONCILER_SNAPSHOT_CPU_WEBHOOK_CERT_DIR"):
         read(SnapshotSettings, env)
 
 
