@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from bench import startup, versus_kopf
+from bench import all_features, sandboxes, startup, versus_kopf
 
 _nodes = click.option("--nodes", default=5000, show_default=True)
 _rounds = click.option("--rounds", default=3, show_default=True, help="Figures are medians.")
@@ -27,6 +27,21 @@ def _kopf(program: Path, nodes: int, rounds: int) -> None:
 @_rounds
 def _startup(nodes: int, rounds: int) -> None:
     uvloop.run(startup.run(nodes, rounds))
+
+
+@main.command("all-features", help=all_features.__doc__)
+@_nodes
+@click.option("--pods", default=50_000, show_default=True)
+@click.option("--churn", default=600.0, show_default=True, help="Seconds.")
+def _all_features(nodes: int, pods: int, churn: float) -> None:
+    uvloop.run(all_features.run(nodes, pods, churn))
+
+
+@main.command("sandboxes", help=sandboxes.__doc__)
+@click.option("--size", "sizes", multiple=True, default=(100, 1000), show_default=True)
+@_rounds
+def _sandboxes(sizes: tuple[int, ...], rounds: int) -> None:
+    uvloop.run(sandboxes.run(sizes, rounds))
 
 
 main(prog_name="bench")

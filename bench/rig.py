@@ -14,7 +14,6 @@ from fakes.kube import Kube, Object
 from fakes.service import Service, Services
 
 MIB = 2**20
-HYPERVISORS = "/apis/kvm.cloud.sap/v1/hypervisors"
 
 
 def cpu(service: Service) -> float:
@@ -44,10 +43,13 @@ class Rig:
     nodes: int
     _edits: int = 0
 
+    async def forget_hypervisors(self) -> None:
+        names = [each["metadata"]["name"] for each in await self.kube.list("Hypervisor")]
+        await in_parallel(self.kube.delete("Hypervisor", name) for name in names)
+
     async def first_sync(self, service: Service) -> float:
         """Start it on a fleet with no Hypervisors; the seconds until each has its status."""
-        while (await self.kube.request("GET", HYPERVISORS, params={"limit": "1"}))["items"]:
-            await self.kube.request("DELETE", HYPERVISORS, params={"limit": "1000"})
+        await self.forget_hypervisors()
         done = set()
         started = time.perf_counter()
         await service.restart(wait=False)

@@ -26,7 +26,7 @@ async def run(nodes: int, rounds: int) -> None:
                 rows[tracing].append((seconds, cpu(service), service.rss() / MIB))
                 service.kill()
 
-        await fleet.kube.request("DELETE", "/apis/kvm.cloud.sap/v1/hypervisors")
+        await fleet.forget_hypervisors()
         await plain.restart()
         latencies, depths = [], []
         async with fleet.editor() as edit:

@@ -1,0 +1,54 @@
+"""Memory with every feature on beside many unrelated pods, at rest and through a churn."""
+
+import itertools
+import time
+
+from bench.rig import MIB, Rig, cpu, quiet, rig, table
+from fakes import everything
+from fakes.fleet import AGGREGATES, heartbeat, in_parallel, node_name, unrelated_pod
+from fakes.hetzner import FakeHetzner
+from fakes.install import create_namespace
+
+_NAMESPACE = "unrelated"
+_SAMPLES = 10
+
+
+async def _turn(fleet: Rig, number: int, pods: int) -> None:
+    """A pod goes and another comes, a kubelet reports, and now and then a Node is edited."""
+    kube = fleet.kube
+    await kube.create(unrelated_pod(pods + number, fleet.nodes, _NAMESPACE))
+    old = f"/api/v1/namespaces/{_NAMESPACE}/pods/pod-{number:06}"
+    await kube.request("DELETE", old, {"gracePeriodSeconds": 0})
+    await heartbeat(kube, number % fleet.nodes, number + 1)
+    if number % 5 == 0:
+        edit = {"metadata": {"annotations": {AGGREGATES: f"turn-{number}"}}}
+        await kube.patch("Node", node_name(number // 5 % fleet.nodes), edit)
+
+
+async def run(nodes: int, pods: int, churn: float) -> None:
+    async with rig(nodes, *everything.CRDS) as fleet, FakeHetzner() as hetzner:
+        print(f"creating {pods} Pods ...", flush=True)
+        await create_namespace(fleet.kube, _NAMESPACE)
+        await in_parallel(
+            fleet.kube.create(unrelated_pod(number, nodes, _NAMESPACE)) for number in range(pods)
+        )
+        env = everything.environment(hetzner)
+        service = await fleet.services(*everything.COMPONENTS, env=env, start=False)
+        started = time.perf_counter()
+        await service.start()
+        ready = time.perf_counter() - started
+        await service.idle(timeout=1800)
+        await quiet(service)
+        print(f"Ready after {ready:.1f} s. At rest: {service.rss() / MIB:.0f} MiB.", flush=True)
+
+        turns, rows = itertools.count(), []
+        for sample in range(1, _SAMPLES + 1) if churn else ():
+            deadline, before = time.monotonic() + churn / _SAMPLES, cpu(service)
+            while time.monotonic() < deadline:
+                batch = list(itertools.islice(turns, 50))
+                await in_parallel((_turn(fleet, number, pods) for number in batch), width=4)
+            used = (cpu(service) - before) / (churn / _SAMPLES)
+            seconds = round(sample * churn / _SAMPLES)
+            rows.append((seconds, batch[-1] + 1, f"{service.rss() / MIB:.1f}", f"{used:.0%}"))
+        table(("Seconds of churn", "Pods replaced", "Memory (MiB)", "CPU"), rows)
+        print(f"\nPeak: {service.rss(peak=True) / MIB:.0f} MiB.")

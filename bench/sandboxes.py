@@ -1,0 +1,85 @@
+"""Delivering sandboxes from a warm pool, as one object and as separate ones."""
+
+import asyncio
+import json
+import statistics
+import time
+
+from bench.rig import MIB, cpu, quiet, rig, table
+from fakes.fleet import in_parallel
+from fakes.install import create_namespace
+from fakes.kube import Kube, Object
+from fakes.kubelet import Kubelet
+from fakes.waiting import eventually
+
+_API = "sandbox.opensandbox.io/v1alpha1"
+_ENDPOINTS = "sandbox.opensandbox.io/endpoints"
+
+
+def _object(kind: str, name: str, namespace: str, spec: Object) -> Object:
+    metadata = {"name": name, "namespace": namespace}
+    return {"apiVersion": _API, "kind": kind, "metadata": metadata, "spec": spec}
+
+
+async def _warm_pool(kube: Kube, size: int) -> str:
+    """Of a fixed size, so that no refill competes with the delivery; reused, thanks to Noop."""
+    namespace = await create_namespace(kube)
+    spec = {
+        "template": {"spec": {"containers": [{"name": "sandbox", "image": "busybox"}]}},
+        "capacitySpec": {"bufferMin": 0, "bufferMax": size, "poolMin": size, "poolMax": size},
+        "scaleStrategy": {"maxUnavailable": "100%"},
+        "recycleStrategy": {"type": "Noop"},
+    }
+    await kube.create(_object("Pool", "warm", namespace, spec))
+    return namespace
+
+
+async def _deliver(kube: Kube, namespace: str, objects: int, replicas: int) -> float:
+    """Seconds from the first create until every sandbox shows all of its endpoints."""
+
+    async def delivered() -> None:
+        done = set()
+        async for _, obj in kube.watch("BatchSandbox", namespace):
+            addresses = json.loads(obj["metadata"].get("annotations", {}).get(_ENDPOINTS, "[]"))
+            if len([address for address in addresses if address]) == replicas:
+                done.add(obj["metadata"]["name"])
+            if len(done) == objects:
+                return
+
+    spec = {"replicas": replicas, "poolRef": "warm"}
+    creates = (
+        kube.create(_object("BatchSandbox", f"s{n}", namespace, spec)) for n in range(objects)
+    )
+    started = time.perf_counter()
+    await asyncio.gather(delivered(), in_parallel(creates))
+    return time.perf_counter() - started
+
+
+async def _refill(kube: Kube, namespace: str, size: int) -> None:
+    await kube.request("DELETE", f"/apis/{_API}/namespaces/{namespace}/batchsandboxes")
+
+    async def warm() -> bool:
+        available = (await kube.get("Pool", "warm", namespace))["status"]["available"]
+        return available == size and not await kube.list("BatchSandbox", namespace)
+
+    await eventually(warm, 900)
+
+
+async def run(sizes: tuple[int, ...], rounds: int) -> None:
+    rows = []
+    async with rig(0, "opensandbox", controllers=True) as fleet, Kubelet(fleet.kube) as kubelet:
+        kube = fleet.kube
+        await kubelet.add_node("a", capacity={"cpu": "64", "memory": "512Gi", "pods": "100000"})
+        service = await fleet.services("sandboxes")
+        for size in sizes:
+            namespace = await _warm_pool(kube, size)
+            for objects, replicas in ((1, size), (size, 1)):
+                runs = []
+                for _ in range(rounds):
+                    await _refill(kube, namespace, size)
+                    await quiet(service)
+                    before = cpu(service)
+                    seconds = await _deliver(kube, namespace, objects, replicas)
+                    runs.append((seconds, await quiet(service) - before, service.rss() / MIB))
+                rows.append((objects, replicas, *map(statistics.median, zip(*runs, strict=True))))
+    table(("Objects", "Replicas each", "Delivery (s)", "CPU (s)", "Memory (MiB)"), rows)

@@ -1,0 +1,147 @@
+"""The manifests, held against the code and the real API server."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from fakes import everything
+from fakes.hetzner import FakeHetzner
+from fakes.install import MANIFESTS, NAMESPACE, build, create_namespace
+from fakes.waiting import eventually
+from reconciler.commands.check import base_rights
+from reconciler.kube.client import Client
+from reconciler.wiring import Configuration, assemble
+from tests.e2e.viewer import stored_by_viewer, viewer_token
+
+SETTINGS = {
+    "CLUSTER_NAME": "prod",
+    "RECONCILER_HETZNER_RIVAL_LEASE": "karpenter/karpenter",
+    "RECONCILER_HYPERVISORS_AGENT_NAMESPACES": "agents",
+}
+INSTALLS = [
+    ("hypervisors",),
+    ("snapshot-cpu",),
+    ("snapshot-cpu", "snapshot-cpu-policy", "snapshot-cpu-webhook"),
+    ("snapshot-cpu", "snapshot-cpu-webhook-legacy"),
+    ("hetzner-companion",),
+    ("hetzner-standalone",),
+    ("teardown",),
+    ("teardown", "teardown-bundle"),
+    ("policy-hold",),
+    ("sandboxes",),
+    ("sandboxes", "sandboxes-exec", "sandboxes-snapshots"),
+]
+
+
+def granted(objects):
+    """(group, resource, verb, namespace, name) for every right of the ServiceAccount."""
+    roles = {(o["kind"], o["metadata"]["name"]): o for o in objects}
+    return {
+        (group, resource, verb, binding["metadata"].get("namespace", ""), name)
+        for binding in objects
+        if binding["kind"].endswith("RoleBinding")
+        for rule in roles[binding["roleRef"]["kind"], binding["roleRef"]["name"]]["rules"]
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+        for name in rule.get("resourceNames", [""])
+    }
+
+
+def covers(grant, need):
+    return grant[:3] == need[:3] and all(
+        g in ("", n) for g, n in zip(grant[3:], need[3:], strict=True)
+    )
+
+
+@pytest.mark.parametrize("components", INSTALLS, ids="+".join)
+async def test_an_install_grants_the_rights_that_check_asks_for_and_no_other(plane, components):
+    objects = build(*components)
+    (deployment,) = (each for each in objects if each["kind"] == "Deployment")
+    variables = deployment["spec"]["template"]["spec"]["containers"][0]["env"]
+    env = SETTINGS | {each["name"]: each["value"] for each in variables if "value" in each}
+    env.pop("HCLOUD_TOKEN_FILE", None)
+    configuration = Configuration.read(env, serving=False)
+    async with assemble(configuration, Client(None, None), NAMESPACE, serving=False) as runtime:
+        (feature,) = runtime.features.values()
+        rights = [*base_rights(runtime), *feature.rights()]
+    needs = {
+        (
+            right.resource.group,
+            "/".join(filter(None, (right.resource.plural, right.subresource))),
+            verb,
+            right.namespace,
+            right.name,
+        ): right.optional
+        for right in rights
+        for verb in right.verbs
+    }
+    grants = granted(objects)
+    required = [need for need, optional in needs.items() if not optional]
+    assert [need for need in required if not any(covers(g, need) for g in grants)] == []
+    assert [grant for grant in grants if not any(covers(grant, n) for n in needs)] == []
+
+
+def test_every_component_is_in_an_install_above():
+    shipped = {folder.name for folder in (MANIFESTS / "components").iterdir()}
+    assert shipped == {name for components in INSTALLS for name in components}
+
+
+async def test_the_server_accepts_the_example_overlay_and_every_example(plane, kube, crds):
+    await crds(*everything.CRDS)
+    plane.kubectl("apply", "--dry-run=server", "-k", MANIFESTS / "overlays" / "example")
+    for path in (MANIFESTS / "examples").glob("*.yaml"):
+        for obj in yaml.safe_load_all(path.read_text()):
+            if not obj["apiVersion"].startswith("cert-manager.io/"):
+                if namespace := obj["metadata"].get("namespace"):
+                    await create_namespace(kube, namespace)
+                plane.kubectl("apply", "--dry-run=server", "-f", "-", stdin=json.dumps(obj))
+
+
+async def test_with_every_feature_on_it_is_silent_checks_out_and_exports_what_monitoring_names(
+    plane, kube, crds, start_service
+):
+    await crds(*everything.CRDS)
+    viewer = await viewer_token(kube)
+    mark = plane.audit.mark()
+    async with FakeHetzner() as hetzner:
+        env = {**everything.environment(hetzner), "RECONCILER_FINDINGS_PERIOD": "1s"}
+        service = await start_service(*everything.COMPONENTS, env=env)
+        await service.idle()
+        account = ("--service-account", f"{NAMESPACE}/reconciler")
+        checks = (await service.cli("check", *account, "-o", "json", token=viewer)).json()["checks"]
+        assert [each for each in checks if each["result"] in ("failed", "unknown")] == []
+        status = (await service.cli("status", "-o", "json", token=viewer)).json()
+        assert [feature["findings"] for feature in status["features"]] == [[]] * 6
+        released = await service.cli("release", "--dry-run", token=viewer)
+        assert (released.code, released.stdout.count("nothing is left")) == (0, 6)
+        assert service.writes(mark) == stored_by_viewer(plane, mark) == []
+
+        # The findings gauge has no series until there is a finding.
+        hive = {"apiVersion": "hive.openshift.io/v1", "kind": "HiveConfig", "spec": {}}
+        paused = {"name": "hive", "annotations": {"reconciler.internal/paused": "true"}}
+        await kube.create(hive | {"metadata": paused})
+        await eventually(lambda: service.metric("reconciler_findings", state="paused"))
+        exported = {sample.name for sample in await service.samples()}
+
+    folder = MANIFESTS / "monitoring"
+    (group,) = yaml.safe_load((folder / "alerts.yaml").read_text())["groups"]
+    panels = json.loads((folder / "dashboard.json").read_text())["panels"]
+    queries = [rule["expr"] for rule in group["rules"]]
+    queries += [target["expr"] for panel in panels for target in panel["targets"]]
+    for query in queries:
+        bare = re.sub(r"\{.*?\}|\[.*?\]|by \(.*?\)", "", query)
+        named = set(re.findall(r"\b[a-z]+(?:_[a-z]+)+\b(?!\()", bare))
+        assert named, query
+        assert named <= exported, query
+
+
+def test_the_reasons_that_alerts_select_are_reasons_that_we_give():
+    alerts = (MANIFESTS / "monitoring" / "alerts.yaml").read_text()
+    selected = re.findall(r'feature="(\w+)", reason="(\w+)"', alerts)
+    assert selected
+    for feature, reason in selected:
+        folder = MANIFESTS.parent / "reconciler" / "features" / feature
+        assert any(f'"{reason}"' in path.read_text() for path in folder.rglob("*.py"))
