@@ -153,7 +153,9 @@ class Informer:
 
     async def load(self) -> None:
         """List once. The stores change only after the last page."""
+        read_earlier = set(self._ahead.items())
         found, version = await self._api.scan(self.scope, self._decode_kept)
+        self._ahead = dict(self._ahead.items() - read_earlier)
         if not version:
             raise errors.Failure("the list has no resourceVersion to watch from")
         self._forget_ahead(version)
@@ -248,8 +250,12 @@ class Informer:
         one = self.scope._replace(
             namespace=key.namespace, fields=tuple({*self.scope.fields, named(key.name)})
         )
+        passed = self._position
         found, version = await self._api.scan(one, self._decode)
-        if not reached(self._position, version) and not reached(self._ahead.get(key, ""), version):
+        if passed.isdecimal() and version.isdecimal() and not reached(version, passed):
+            log.warning("the server's history went back; listing again", resource=str(self.scope))
+            self.relist()
+        elif not reached(self._position, version) and not reached(self._ahead.get(key, ""), version):
             self._ahead[key] = version
             self._put(key, found[0].items if found else None)
             self._settle(key)

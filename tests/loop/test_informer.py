@@ -262,6 +262,18 @@ async def test_a_resync_is_a_real_list_that_repairs_a_lost_event(wire):
     assert len(wire.lists.requests) > 1
 
 
+async def test_a_live_read_notices_that_the_stream_is_in_the_future(wire):
+    """As after an etcd restore, which would otherwise go unnoticed until the next resync."""
+    store, _ = wire.watch()
+    await wire.synced()
+    await wire.watches.bookmark(str(10**12)).wait()
+    wire.watches.end()
+    await wire.watches.seen(2)
+    await wire.put("a", n="1")
+    await store.refresh(wire.key("other"))
+    await wire.sees(store, "a", n="1")
+
+
 async def test_a_relist_blocks_the_store_until_a_new_list_is_in(wire):
     store, _ = wire.watch()
     await wire.synced()
