@@ -13,7 +13,6 @@ No process runs. A new task is `waiting` in the reply, and `running` from the ne
 
 import asyncio
 import json
-from collections.abc import Callable
 from typing import Self
 
 import attrs
@@ -28,6 +27,7 @@ PORT = 5758
 
 @attrs.define
 class Executor:
+    ip: str
     tasks: dict[str, Object] = attrs.field(factory=dict)
     started: list[str] = attrs.field(factory=list)
     calls: int = 0
@@ -83,11 +83,10 @@ class Executor:
 class TaskExecutors:
     """An executor stays here after its pod has ended, until a namesake starts."""
 
-    def __init__(self, kubelet: Kubelet, runs_in: Callable[[Object], object] = bool) -> None:
+    def __init__(self, kubelet: Kubelet) -> None:
         self._kubelet = kubelet
-        self._runs_in = runs_in
         self._executors: dict[tuple[str, str], Executor] = {}
-        self._listeners: dict[str, asyncio.Server] = {}
+        self._listeners: dict[tuple[str, str], asyncio.Server] = {}
 
     async def __aenter__(self) -> Self:
         self._kubelet.on_start.append(self._start)
@@ -103,15 +102,25 @@ class TaskExecutors:
     def __getitem__(self, pod: tuple[str, str]) -> Executor:
         return self._executors[pod]
 
+    def living(self) -> dict[tuple[str, str], Executor]:
+        return {pod: self._executors[pod] for pod in self._listeners}
+
+    async def serve(self, pod: tuple[str, str], executor: Executor) -> None:
+        """Also for a pod that was Running before the kubelet saw it."""
+        if namesake := self._listeners.get(pod):
+            namesake.close()
+        self._executors[pod] = executor
+        self._listeners[pod] = await asyncio.get_running_loop().create_server(
+            web.Server(executor.handle, access_log=None), executor.ip, PORT
+        )
+
     async def _start(self, pod: Object) -> None:
-        if self._runs_in(pod):
-            metadata = pod["metadata"]
-            executor = self._executors[metadata["namespace"], metadata["name"]] = Executor()
-            server = web.Server(executor.handle, access_log=None)
-            self._listeners[metadata["uid"]] = await asyncio.get_running_loop().create_server(
-                server, pod["status"]["podIP"], PORT
-            )
+        await self.serve(_key(pod), Executor(pod["status"]["podIP"]))
 
     def _end(self, pod: Object) -> None:
-        if listener := self._listeners.pop(pod["metadata"]["uid"], None):
-            listener.close()
+        if _key(pod) in self._listeners and self[_key(pod)].ip == pod["status"]["podIP"]:
+            self._listeners.pop(_key(pod)).close()
+
+
+def _key(pod: Object) -> tuple[str, str]:
+    return pod["metadata"]["namespace"], pod["metadata"]["name"]

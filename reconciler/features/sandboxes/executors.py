@@ -201,7 +201,9 @@ class Executors:
                 if crew.runs.get(pod.uid) is not run:
                     return None
                 self._permit(crew.sandbox, pod)
-                with traces.child_span(f"{method} {path}", {"server.address": pod.status.ip}):
+                # Polls would drown every other span.
+                trace = traces.child_span if body is None else traces.span
+                with trace(f"{method} {path}", {"namespace": pod.namespace, "name": pod.name}):
                     listed = await self._request(method, url, body)
             except errors.WriteRefused:
                 return None

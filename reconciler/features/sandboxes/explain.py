@@ -263,7 +263,9 @@ def _supply(ledger: Ledger, sandbox: Sandbox) -> Iterator[Finding]:
         yield waits("PoolNotFound", seen.missing_pool, "create the Pool, or delete the sandbox")
     elif seen.exhausted:
         message = f"needs {counted(short)} more than Pool {name} has ready, and it is too full"
-        yield waits("PoolCapacityExhausted", message, "raise poolMax, or delete other sandboxes")
+        advice = "raise poolMax, or delete other sandboxes"
+        gets_some = seen.pool and ledger.room(seen.pool) > 0
+        yield waits("PoolCapacityExhausted", message, advice, Effect.UPDATE if gets_some else None)
     elif short:
         message = f"gets {counted(short)} from Pool {name} once it has them ready"
         yield waits("PoolWarming", message, "raise bufferMin to wait less", Effect.UPDATE)

@@ -55,13 +55,15 @@ def _ahead(pool: Pool, survey: Survey) -> Iterator[Finding]:
     state, blocker = State.PENDING, ""
     if pool.paused:
         state, blocker = State.PAUSED, "; held by the Pool's pause annotation"
-    elif not any(scaling.decide(pool.spec, pods)):
+    unpaced = state, blocker
+    if not pool.paused and not any(scaling.decide(pool.spec, pods)):
         obstacle = "are not ready" if pods.unready else "are terminating"
         state, blocker = State.WAITING, f"; waits for the Pool's pods that {obstacle}"
 
     def deleted(pod: Pod, reason: str, why: str) -> Finding:
-        shown = State.DRIFTED if reason == "Outdated" and state is State.PENDING else state
-        return Finding(pod.ref, shown, reason, why + blocker, Effect.DELETE)
+        shown, held_by = unpaced if reason in ("Evicted", "Finished") else (state, blocker)
+        shown = State.DRIFTED if reason == "Outdated" and shown is State.PENDING else shown
+        return Finding(pod.ref, shown, reason, why + held_by, Effect.DELETE)
 
     idle = f"idle in Pool {pool.name}"
     rolled, surplus = scaling.victims(stock, survey.revision, moves.roll, moves.surplus)

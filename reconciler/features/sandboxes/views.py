@@ -4,7 +4,7 @@ import enum
 import json
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -213,7 +213,7 @@ class Waiting(View, frozen=True):
 
 
 class Terminated(View, frozen=True):
-    exit_code: int = 0
+    exit_code: Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**32)] = 0
     message: str = ""
 
 

@@ -1,0 +1,123 @@
+import pytest
+
+from fakes.waiting import eventually
+from tests.e2e.sandboxes.builders import (
+    POOL_ALLOCATION,
+    RELEASE,
+    RELEASED,
+    TASK_CLEANUP,
+    findings,
+    listed,
+    stays_silent_across_a_restart,
+    task,
+    template,
+)
+
+QUICK = {"RECONCILER_SANDBOXES_TASK_POLL": "200ms"}
+
+
+@pytest.fixture
+def executor(site, executors):
+    return lambda pod: executors[site.namespace, pod]
+
+
+async def test_tasks_run_are_counted_and_stop_before_their_pods_go(
+    plane, site, executor, start_service
+):
+    service = await start_service("sandboxes", env=QUICK)
+    await site.add_pool("a", buffer=(0, 3), strategy="Noop")
+    env = [{"name": "TOKEN", "value": "hunter2"}, {"name": "N", "value": "all"}]
+    tasks = task("work", env=env, execMode="Local")
+    tasks["spec"]["timeoutSeconds"] = 60
+    patches = [None, {"spec": {"process": {"env": [{"name": "N", "value": "1"}]}}}]
+    await site.add("s", "a", replicas=3, taskTemplate=tasks, shardTaskPatches=patches)
+    pods = await site.running("s", 3, taskRunning=3, taskPending=0, taskUnknown=0)
+    assert set((await site.get("s"))["metadata"]["finalizers"]) == {POOL_ALLOCATION, TASK_CLEANUP}
+    assert executor(pods[1]).tasks["s-1"]["process"] == {
+        "command": ["work"],
+        "env": [env[0], {"name": "N", "value": "1"}],
+        "execMode": "Local",
+        "timeoutSeconds": 60,
+    }
+
+    executor(pods[0]).finish()
+    executor(pods[1]).finish(2, "out of disk")
+    counts = {"taskRunning": 1, "taskSucceed": 1, "taskFailed": 1}
+    await site.until(
+        "s",
+        lambda s: (
+            s["metadata"]["annotations"]["reconciler.internal/finished-tasks"].count("pod") == 2
+        ),
+        **counts,
+        taskLastErrorMessage="out of disk",
+    )
+    await site.warm("a", 0, 3)
+    # Neither an executor that forgot its finished task nor one that is silent changes anything.
+    executor(pods[0]).tasks.clear()
+    executor(pods[2]).broken = True
+    await stays_silent_across_a_restart(service, plane)
+    await eventually(lambda: service.logs(event="a task executor does not answer"))
+    await service.idle()
+    await site.running("s", 3, **counts)
+    assert [executor(pod).started for pod in pods] == [["s-0"], ["s-1"], ["s-2"]]
+
+    executor(pods[2]).broken = False
+    executor(pods[2]).slow_to_stop = True
+    await site.delete("s")
+    waiting = await site.until("s", lambda s: listed(s, RELEASED) == sorted(pods[:2]))
+    assert TASK_CLEANUP in waiting["metadata"]["finalizers"]
+    assert ("s", "Deleting") in await findings(service)
+    executor(pods[2]).finish(143)
+    await site.gone("s")
+    assert [executor(pod).tasks for pod in pods] == [{}, {}, {}]
+    await site.warm("a", 3)
+    assert "hunter2" not in service.log.read_text()
+
+
+async def test_a_finished_task_gives_its_pod_back_under_release(site, executor, start_service):
+    service = await start_service("sandboxes", env=QUICK)
+    await site.add_pool("a", buffer=(0, 0))
+    how = {"taskTemplate": task(), "taskResourcePolicyWhenCompleted": "Release"}
+    await site.add("s", "a", replicas=2, **how)
+    pods = await site.running("s", 2, taskRunning=2)
+    executor(pods[0]).finish()
+    await site.until("s", lambda s: listed(s, RELEASED) == pods[:1], replicas=1, taskSucceed=1)
+    await site.gone(pods[0], "Pod")
+
+    service.kill()
+    executor(pods[1]).finish(1, "no")
+    await service.restart()
+    done = await site.until("s", replicas=0, taskSucceed=1, taskFailed=1, taskRunning=0)
+    assert listed(done, RELEASE) == sorted(pods)
+    assert [executor(pod).started for pod in pods] == [["s-0"], ["s-1"]]
+
+    await site.add("own", template=template(), **how)
+    await site.running("own", taskRunning=1)
+    executor("own-0").finish()
+    await eventually(lambda: not executor("own-0").tasks)
+    await site.until("own", taskSucceed=1, ready=1)
+    await site.remove("own")
+    assert executor("own-0").started == ["own-0"]
+
+
+async def test_a_silent_executor_delays_only_its_sandbox_and_costs_its_pod(
+    site, executor, start_service
+):
+    env = QUICK | {"RECONCILER_SANDBOXES_TASK_STOP_TIMEOUT": "1s", "RECONCILER_WORKERS": "1"}
+    service = await start_service("sandboxes", env=env)
+    await site.add_pool("a", buffer=(0, 1), size=(1, 1), strategy="Noop")
+    await site.warm("a", 1)
+    (pod,) = await site.pods()
+    executor(pod).broken = True
+    await site.add("s", "a", taskTemplate=task())
+    await site.until("s", phase="Pending", ready=1, taskUnknown=1)
+    assert ("s", "TaskNotAccepted") in await findings(service)
+    executor(pod).broken = False
+    await site.running("s", taskRunning=1)
+
+    executor(pod).broken = True
+    await site.add("next", "a", taskTemplate=task())
+    await site.remove("s")
+    assert pod in await site.event("s", "FailedRelease")
+    assert await site.running("next") != [pod]
+    assert executor(pod).started == ["s-0"]

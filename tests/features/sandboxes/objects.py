@@ -1,0 +1,77 @@
+"""Views for the tests of decisions, made from the same bodies that the cluster tests create."""
+
+import json
+from datetime import UTC, datetime
+
+import msgspec
+
+from reconciler.features.sandboxes import views
+from reconciler.features.sandboxes.ledger import Ledger
+from reconciler.features.sandboxes.settings import SandboxSettings
+from reconciler.settings import read
+from tests.e2e.sandboxes import builders
+
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def settings(**env):
+    return read(SandboxSettings, {f"RECONCILER_SANDBOXES_{k}": v for k, v in env.items()})
+
+
+def owner(kind, name):
+    reference = {"apiVersion": builders.API, "kind": kind, "name": name, "uid": f"uid-{name}"}
+    return [reference | {"controller": True}]
+
+
+def _view(view, body, status=None, **metadata):
+    name = body["metadata"]["name"]
+    given = {"uid": f"uid-{name}", "generation": 1, "resourceVersion": "1", "namespace": "default"}
+    given["creationTimestamp"] = NOW.isoformat()
+    body["metadata"] = given | body["metadata"] | metadata
+    return msgspec.convert(body | {"status": status or {}}, view)
+
+
+def pool(name="a", metadata=None, **how):
+    return _view(views.Pool, builders.pool(name, **how), **metadata or {})
+
+
+def sandbox(name="s", pool="a", record=None, status=None, metadata=None, **how):
+    notes = how.pop("annotations", {})
+    if record is not None:
+        notes[builders.STATUS] = record
+    notes = {k: v if isinstance(v, str) else json.dumps(v) for k, v in notes.items()}
+    body = builders.sandbox(name, pool=pool, annotations=notes, **how)
+    return _view(views.Sandbox, body, status, **metadata or {})
+
+
+def pod(name="p", of=("Pool", "a"), ready=True, status=None, spec=None, **metadata):
+    running = {
+        "phase": "Running",
+        "podIP": "127.0.0.9",
+        "conditions": [{"type": "Ready", "status": str(ready)}],
+    }
+    labels = {builders.POOL_NAME: of[1]} | metadata.pop("labels", {})
+    body = {
+        "metadata": {"name": name, "ownerReferences": owner(*of), "labels": labels},
+        "spec": {"nodeName": "n", "containers": [{"name": "sandbox"}], **(spec or {})},
+    }
+    return _view(views.Pod, body, running | (status or {}), **metadata)
+
+
+def snapshot(phase, name="s-pause", owned=True, **status):
+    metadata = {"name": name, "ownerReferences": owner("BatchSandbox", "s") if owned else []}
+    body = {"metadata": metadata, "spec": {"sandboxName": "s"}}
+    return _view(views.Snapshot, body, {"phase": phase, **status})
+
+
+def ledger(*objects):
+    ledger = Ledger()
+    see = {
+        views.Pool: ledger.see_pool,
+        views.Pod: ledger.see_pod,
+        views.Sandbox: ledger.see_sandbox,
+    }
+    for obj in objects:
+        see[type(obj)](obj.key, obj)
+    ledger.settle()
+    return ledger

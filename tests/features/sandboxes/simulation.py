@@ -1,0 +1,311 @@
+"""The real controllers and ledger in a world where chance decides what happens next.
+
+A request can land late, never, or with its answer lost; watches lag without bound; any key may run
+at any time, even before its own writes show; the process dies. Only versions and finalizers are
+modelled, since this is about interleavings: the wire is tested on the real API server.
+"""
+
+import asyncio
+import copy
+import itertools
+import json
+import random
+from collections import deque
+from contextlib import suppress
+from types import SimpleNamespace
+
+import msgspec
+
+from fakes.statuses import timestamp
+from reconciler.features.sandboxes.cluster import Cluster
+from reconciler.features.sandboxes.executors import Executors
+from reconciler.features.sandboxes.pool_controller import PoolController
+from reconciler.features.sandboxes.sandbox_controller import SandboxController
+from reconciler.kube import errors
+from reconciler.kube.objects import Key
+from reconciler.loop.store import Store
+from reconciler.settings import ServiceSettings, read
+from tests.e2e.sandboxes import builders
+from tests.e2e.sandboxes.builders import RELEASE, RELEASED, listed
+from tests.features.sandboxes.objects import settings
+
+KINDS = ("Pool", "Pod", "BatchSandbox")
+POOLS = {"a": "Delete", "b": "Noop"}
+READY = {
+    "phase": "Running",
+    "podIP": "127.0.0.9",
+    "conditions": [{"type": "Ready", "status": "True"}],
+}
+
+
+def _ignore(*_, **__):
+    pass
+
+
+def _merged(old, patch):
+    if not isinstance(patch, dict):
+        return patch
+    old = old if isinstance(old, dict) else {}
+    new = old | {key: _merged(old.get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in new.items() if value is not None}
+
+
+def _going(obj):
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def held(sandbox):
+    return set(listed(sandbox)) - set(listed(sandbox, RELEASED))
+
+
+def in_use(sandbox):
+    gives_back = _going(sandbox) or not sandbox["spec"].get("poolRef")
+    return set() if gives_back else held(sandbox) - set(listed(sandbox, RELEASE))
+
+
+class Simulation:
+    def __init__(self, seed):
+        self.chance = random.Random(seed)
+        self.objects = {kind: {} for kind in KINDS}
+        self.events = {kind: deque() for kind in KINDS}
+        self.requests = []
+        self.running = {}
+        self.allocations = 0
+        self._tenants = {}
+        self._numbers = itertools.count(1)
+        for name, strategy in POOLS.items():
+            self.store("Pool", builders.pool(name, buffer=(1, 3), size=(0, 8), strategy=strategy))
+        self.start()
+
+    # The API server.
+
+    def store(self, kind, obj):
+        obj, number = copy.deepcopy(obj), next(self._numbers)
+        meta = obj["metadata"] = _merged({}, obj["metadata"]) | {"resourceVersion": str(number)}
+        meta.setdefault("uid", f"uid-{number}")
+        meta.setdefault("creationTimestamp", f"{2000 + number // 50}-01-01T00:00:00Z")
+        self.objects[kind][meta["name"]] = obj
+        if kind == "BatchSandbox" and _going(obj) and not meta.get("finalizers"):
+            self.remove(kind, meta["name"])
+        else:
+            self.events[kind].append((meta["name"], obj))
+        self.check()
+        return obj
+
+    def edit(self, kind, name, patch):
+        return self.store(kind, _merged(self.objects[kind][name], patch))
+
+    def remove(self, kind, name):
+        del self.objects[kind][name]
+        self.events[kind].append((name, None))
+
+    def terminate(self, kind, name):
+        self.edit(kind, name, {"metadata": {"deletionTimestamp": timestamp()}})
+
+    def check(self):
+        holders = {}
+        for name, sandbox in self.objects["BatchSandbox"].items():
+            uid = sandbox["metadata"]["uid"]
+            for pod in held(sandbox):
+                assert holders.setdefault(pod, name) == name, f"{pod} is held twice"
+                first = self._tenants.setdefault(pod, uid)
+                assert first == uid or pod.startswith("b-"), f"{pod} was not recycled"
+            for pod in in_use(sandbox):
+                found = self.objects["Pod"].get(pod)
+                assert found, f"{pod} is deleted in use"
+                assert not _going(found), f"{pod} is deleted in use"
+
+    # The client that the controllers get.
+
+    async def _call(self, effect):
+        answer = asyncio.get_running_loop().create_future()
+        self.requests.append((effect, answer))
+        return await answer
+
+    async def create(self, view, body):
+        return msgspec.convert(await self._call(lambda: self.store("Pod", body)), view)
+
+    async def patch(self, obj, changes):
+        kind = obj.resource.kind
+
+        def effect():
+            current = self.objects[kind].get(obj.name)
+            if (
+                not current
+                or current["metadata"]["resourceVersion"] != obj.metadata.resource_version
+            ):
+                raise errors.Conflict("patch", 409, "")
+            self.allocations += bool(
+                changes.get("metadata", {}).get("annotations", {}).get(builders.STATUS)
+            )
+            return self.edit(kind, obj.name, changes)
+
+        return msgspec.convert(await self._call(effect), type(obj))
+
+    async def patch_status(self, obj, status):
+        return await self.patch(obj, {"status": status})
+
+    async def delete(self, obj):
+        await self._call(
+            lambda: obj.name in self.objects["Pod"] and self.terminate("Pod", obj.name)
+        )
+
+    # The process.
+
+    def start(self):
+        def watch(view, keep=None, trim=None, **_):
+            return Store(view, keep=keep, trim=trim)
+
+        events = SimpleNamespace(normal=_ignore, warning=_ignore)
+        service = read(ServiceSettings, {})
+        ctx = SimpleNamespace(api=self, events=events, watch=watch, namespace="x", service=service)
+        self.cluster = cluster = Cluster(settings(), ctx)
+        self.stores = dict(zip(KINDS, cluster.ledger_stores, strict=True))
+        executors = Executors(cluster.settings, _ignore, _ignore)
+        self.controllers = {
+            "Pool": PoolController(cluster, _ignore, _ignore),
+            "BatchSandbox": SandboxController(cluster, executors, _ignore),
+        }
+        for kind in self.chance.sample(KINDS, 3):
+            self.events[kind] = deque(self.objects[kind].items())
+            self.deliver(kind, len(self.events[kind]))
+
+    async def kill(self):
+        for task in self.running.values():
+            task.cancel()
+        await asyncio.gather(*self.running.values(), return_exceptions=True)
+        self.running.clear()
+
+    def deliver(self, kind, count):
+        store, events = self.stores[kind], self.events[kind]
+        for _ in range(min(count, len(events))):
+            name, obj = events.popleft()
+            store.put(Key("default", name), obj and store.admit(store.decode(json.dumps(obj))))
+
+    def reconcile(self, kind, name):
+        async def attempt():
+            with suppress(errors.Failure):
+                await self.controllers[kind].reconcile(Key("default", name))
+
+        if (kind, name) not in self.running:
+            self.running[kind, name] = asyncio.create_task(attempt())
+
+    def answer(self, index, fate="lands"):
+        effect, answer = self.requests.pop(index)
+        outcome = errors.Unreachable("no answer")
+        if fate == "lands late":
+            self.requests.append((effect, answer))
+        elif fate != "never lands":
+            try:
+                stored = effect()
+                outcome = stored if fate == "lands" else outcome
+            except errors.Conflict as conflict:
+                outcome = conflict
+        if not answer.done():
+            (answer.set_exception if isinstance(outcome, Exception) else answer.set_result)(outcome)
+
+    async def breathe(self):
+        for _ in range(4):
+            await asyncio.sleep(0)
+        for key, task in list(self.running.items()):
+            if task.done():
+                self.running.pop(key).result()
+
+    # What can happen next.
+
+    def pick(self, kind):
+        return self.chance.choice([*self.objects[kind], None])
+
+    def user_acts(self):
+        chance, name = self.chance, f"s{self.chance.randrange(6)}"
+        if (sandbox := self.objects["BatchSandbox"].get(name)) is None:
+            body = builders.sandbox(name, pool=chance.choice("ab"), replicas=chance.randint(1, 3))
+            self.store("BatchSandbox", body)
+            return
+        pods = listed(sandbox)
+        release = json.dumps({"pods": [*listed(sandbox, RELEASE), *pods[:1]]})
+        edits = [
+            {"metadata": {"deletionTimestamp": timestamp()}},
+            {"metadata": {"deletionTimestamp": timestamp()}},
+            {"metadata": {"labels": {"poke": str(chance.random())}}},
+            {"metadata": {"annotations": {RELEASE: release}}},
+            {"spec": {"replicas": chance.randint(1, 4)}},
+        ]
+        # Not while a detach is under way: what it has given back cannot be had again.
+        if sandbox["spec"].get("poolRef") or not pods:
+            edits += [{"spec": {"poolRef": chance.choice(["a", "b", "*", ""])}}] * 2
+        self.edit("BatchSandbox", name, chance.choice(edits))
+
+    def admin_acts(self):
+        chance, low = self.chance, self.chance.randint(0, 2)
+        if chance.random() < 0.3 and (pod := self.pick("Pod")):
+            self.edit("Pod", pod, {"metadata": {"labels": {builders.EVICT: ""}}})
+            return
+        edits = [
+            {"template": builders.template(f"shell:{chance.randrange(9)}")},
+            {"capacitySpec": {"bufferMin": low, "bufferMax": low + chance.randint(0, 2)}},
+        ]
+        self.edit("Pool", chance.choice("ab"), {"spec": chance.choice(edits)})
+
+    def kubelet_acts(self, name):
+        if pod := self.objects["Pod"].get(name):
+            if _going(pod):
+                self.remove("Pod", name)
+            elif "status" not in pod:
+                self.edit("Pod", name, {"status": READY})
+
+    async def step(self):
+        chance = self.chance
+        weights = {
+            "user": 4,
+            "admin": 2,
+            "kubelet": 15,
+            "watch": 20,
+            "run": 28,
+            "answer": 30,
+            "die": 0.3,
+        }
+        match chance.choices(list(weights), list(weights.values()))[0]:
+            case "user":
+                self.user_acts()
+            case "admin":
+                self.admin_acts()
+            case "kubelet":
+                self.kubelet_acts(self.pick("Pod"))
+            case "watch":
+                self.deliver(chance.choice(KINDS), chance.randint(1, 6))
+            case "run":
+                self.reconcile(*chance.choice(self._keys()))
+            case "answer" if self.requests:
+                fates = ["lands"] * 7 + ["lands unanswered", "lands late", "never lands"]
+                self.answer(chance.randrange(len(self.requests)), chance.choice(fates))
+            case "die":
+                await self.kill()
+                # Its Lease outlasts its requests.
+                while self.requests:
+                    self.answer(0, chance.choice(["lands", "never lands"]))
+                self.start()
+        await self.breathe()
+
+    def _keys(self):
+        return [("Pool", name) for name in POOLS] + [("BatchSandbox", f"s{n}") for n in range(6)]
+
+    async def calm_down(self):
+        """With no more faults, until a whole round changes nothing."""
+        for name in POOLS:
+            self.edit("Pool", name, {"spec": {"capacitySpec": {"poolMax": 100}}})
+        for _ in range(100):
+            before = copy.deepcopy([self.objects["Pod"], self.objects["BatchSandbox"]])
+            for key in self._keys():
+                while self.requests or self.running:
+                    while self.requests:
+                        self.answer(0)
+                    await self.breathe()
+                for kind in KINDS:
+                    self.deliver(kind, len(self.events[kind]))
+                self.reconcile(*key)
+            for name in list(self.objects["Pod"]):
+                self.kubelet_acts(name)
+            if before == [self.objects["Pod"], self.objects["BatchSandbox"]]:
+                return
+        raise AssertionError("it never comes to rest")

@@ -1,0 +1,184 @@
+import sys
+import time
+
+import pytest
+
+from reconciler.features.sandboxes import scaling
+from reconciler.features.sandboxes.ledger import Ledger, Place
+from reconciler.kube.objects import Key
+from tests.e2e.sandboxes.builders import ENDPOINTS, EVICT, PAUSED, RELEASED, listed
+from tests.features.sandboxes.objects import NOW, ledger, pod, pool, sandbox
+from tests.features.sandboxes.simulation import Simulation, held
+
+A = Key("default", "a")
+SEEDS = range(12)
+
+
+async def play(seed):
+    world = Simulation(seed)
+    try:
+        for _ in range(2500):
+            await world.step()
+        await world.calm_down()
+    finally:
+        await world.kill()
+    return world
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_no_interleaving_holds_a_pod_twice_or_deletes_one_in_use(seed):
+    world = await play(seed)
+    assert world.allocations >= 5
+    sandboxes = world.objects["BatchSandbox"].values()
+    for each in sandboxes:
+        assert "deletionTimestamp" not in each["metadata"]
+        if each["spec"].get("poolRef"):
+            assert len(listed(each)) >= each["spec"]["replicas"]
+        else:
+            assert not listed(each)
+    stocks = [world.cluster.ledger.stock(each) for each in world.cluster.pools]
+    assert sum(stock.allocated for stock in stocks) == sum(len(held(each)) for each in sandboxes)
+
+
+def _forgetful_take(self, box):
+    claim = self._claims[box.key]
+    names = list(claim.offered)
+    self._unreserve(claim, claim.offered)
+    return names
+
+
+@pytest.mark.parametrize(
+    ("method", "broken"), [("doom", lambda self, pod: None), ("take", _forgetful_take)]
+)
+async def test_the_simulation_notices_a_missing_safeguard(monkeypatch, method, broken):
+    async def play_all():
+        for seed in SEEDS:
+            await play(seed)
+
+    monkeypatch.setattr(Ledger, method, broken)
+    with pytest.raises(AssertionError, match=r"held twice|deleted in use|not recycled"):
+        await play_all()
+
+
+def _lines_run(work):
+    lines = 0
+
+    def trace(*_):
+        nonlocal lines
+        lines += 1
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        work()
+    finally:
+        sys.settrace(before)
+    return lines
+
+
+@pytest.mark.parametrize("shape", ["one by one", "all waiting", "one batch"])
+def test_the_work_of_allocation_grows_in_line_with_the_pool(shape):
+    def scene(size):
+        warm = pool(buffer=(0, size), size=(size, size))
+        labels = {"sandbox.opensandbox.io/pool-revision": scaling.revision(warm)}
+        books = ledger(warm, *(pod(f"p{n}", labels=labels) for n in range(size)))
+        count = 1 if shape == "one batch" else size
+        boxes = [sandbox(f"s{n}", replicas=size // count) for n in range(count)]
+
+        def work():
+            for box in boxes if shape == "all waiting" else ():
+                books.see_sandbox(box.key, box)
+            for box in boxes:
+                books.see_sandbox(box.key, box)
+                books.offer(A)
+                record = {"pods": books.take(box), "poolRef": "a"}
+                newer = {"resourceVersion": "2"}
+                stored = sandbox(
+                    box.name, record=record, replicas=box.spec.replicas, metadata=newer
+                )
+                books.see_sandbox(box.key, stored)
+                # The worst case: a pass over the Pool after every single one.
+                books.offer(A)
+                survey = scaling.survey(books, warm, NOW)
+                assert not any(scaling.decide(warm.spec, survey.census))
+                status = scaling.status(warm, survey.stock)
+            assert status["allocated"] == size
+
+        return work
+
+    lines = {size: _lines_run(scene(size)) for size in (100, 1000)}
+    work, began = scene(1000), time.process_time()
+    work()
+    print(f"{shape}: {lines} lines; 1000 in {time.process_time() - began:.2f} s")
+    assert lines[1000] < 12 * lines[100]
+
+
+def test_the_oldest_is_served_first_whoever_asks():
+    young = sandbox("a-young", metadata={"creationTimestamp": "2026-02-01T00:00:00Z"})
+    old = sandbox("z-old", replicas=2)
+    books = ledger(pool(), pod("p1"), pod("p2"), young, old)
+    assert books.offer(A) == [old.key]
+    assert (books.take(young), books.take(old)) == ([], ["p1", "p2"])
+
+
+def test_a_sent_pod_stays_reserved_until_another_version_shows():
+    books = ledger(pool(), pod("p"), first := sandbox("s1"), second := sandbox("s2"))
+    books.offer(A)
+    assert books.take(first) == ["p"]
+    books.see_sandbox(first.key, same := sandbox("s1"))
+    assert books.offer(A) == []
+    assert books.take(same) == ["p"]
+    books.see_sandbox(first.key, sandbox("s1", replicas=0, metadata={"resourceVersion": "2"}))
+    assert books.offer(A) == [second.key]
+
+
+@pytest.mark.parametrize(
+    ("how", "place"),
+    [
+        ({}, Place.READY),
+        ({"ready": False}, Place.STARTING),
+        ({"labels": {EVICT: ""}}, Place.EVICTED),
+        ({"status": {"phase": "Succeeded"}}, Place.FINISHED),
+        ({"annotations": {PAUSED: "true"}, "labels": {EVICT: ""}}, Place.PINNED),
+        ({"deletionTimestamp": NOW.isoformat()}, Place.TERMINATING),
+    ],
+)
+def test_only_an_idle_ready_pod_is_offered(how, place):
+    books = ledger(pool(), idle := pod(**how), box := sandbox())
+    assert books.place(idle.key) is place
+    assert books.offer(A) == ([box.key] if place is Place.READY else [])
+
+
+def test_a_pod_of_an_earlier_pool_of_that_name_is_not_offered():
+    assert ledger(pool(metadata={"uid": "new"}), pod(), sandbox()).offer(A) == []
+
+
+@pytest.mark.parametrize(
+    "annotations",
+    [
+        {"record": '{"pods":["p"'},
+        {"record": '{"pods":["p","p"]}'},
+        {"record": '{"pod":["p"]}'},
+        {"record": "?", "annotations": {ENDPOINTS: '["127.0.0.9'}},
+        {"record": {"pods": ["p"]}, "annotations": {RELEASED: '{"pods":"p"}'}},
+        {"record": "[" * 100_000 + "p"},
+    ],
+)
+def test_an_unreadable_record_holds_whatever_it_might_mean(annotations):
+    box, other = sandbox(**annotations), pod("q", status={"podIP": "127.0.0.90"})
+    for order in ((pod("p"), box), (box, pod("p"))):
+        books = ledger(pool(), other, *order)
+        assert (books.place(pod("p").key), books.place(other.key)) == (Place.HELD, Place.READY)
+        assert books.demand(A) == 0
+
+
+def test_a_pod_that_drops_out_of_a_record_is_recycled_and_its_pool_told():
+    deleting = {"deletionTimestamp": NOW.isoformat()}
+    books = ledger(pool(), pod(), box := sandbox(record={"pods": ["p"]}, metadata=deleting))
+    woken = []
+    books.on_change = woken.append
+    books.see_sandbox(box.key, None)
+    assert (books.place(pod().key), woken) == (Place.RETURNED, [A])
+    books.recycled(pod())
+    assert books.place(pod().key) is Place.READY

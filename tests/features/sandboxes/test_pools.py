@@ -1,0 +1,249 @@
+import json
+from datetime import timedelta
+
+import pytest
+
+from reconciler.features.sandboxes import assignment, recycling, scaling
+from reconciler.features.sandboxes.assignment import Candidate, Choice, Profile
+from reconciler.features.sandboxes.ledger import Tenant
+from reconciler.features.sandboxes.recycling import Action
+from reconciler.features.sandboxes.scaling import Census, Moves
+from reconciler.features.sandboxes.situation import Situation
+from reconciler.features.sandboxes.views import RESTART_CONFIG, RESTART_RECORD, InvalidSpec
+from reconciler.settings import BadSettings
+from tests.e2e.sandboxes.builders import PAUSED, POOL_ALLOCATION, RELEASE, RELEASED, template
+from tests.features.sandboxes.objects import NOW, ledger, pod, pool, sandbox, settings
+
+GOING = {"deletionTimestamp": NOW.isoformat()}
+
+
+def spec(buffer=(2, 4), size=(0, 10), **more):
+    return pool(buffer=buffer, size=size, **{"scaleStrategy": {}, **more}).spec
+
+
+@pytest.mark.parametrize(
+    ("shape", "pods", "moves"),
+    [
+        (spec(), Census(), Moves(create=1)),
+        (spec(), Census(starting=1), Moves()),
+        (spec(), Census(ready=1), Moves(create=1)),
+        (spec(), Census(ready=3), Moves()),
+        (spec(), Census(held=4, demand=2), Moves(create=2)),
+        (spec(), Census(ready=7), Moves(surplus=1)),
+        (spec(size=(6, 10)), Census(ready=5), Moves(create=1)),
+        (spec(), Census(held=7, leaving=2, demand=9), Moves(create=1)),
+        (spec(), Census(held=2, held_unready=1), Moves()),
+        (spec(size=(0, 3)), Census(held=5, ready=1), Moves(surplus=1)),
+        (spec(size=(0, 3)), Census(held=5), Moves()),
+        (spec(), Census(stale_ready=4), Moves(roll=1)),
+        (spec(), Census(stale_ready=3, starting=1), Moves(surplus=1)),
+        (spec((4, 4)), Census(stale_ready=3, starting=1), Moves()),
+        (spec((4, 4)), Census(stale_ready=2, stale_starting=2), Moves(roll=2)),
+        (spec(updateStrategy={"maxUnavailable": 4}), Census(stale_ready=4), Moves(2, 2)),
+        (spec(), Census(returned=5, ready=2), Moves(recycle=2)),
+    ],
+)
+def test_one_pass(shape, pods, moves):
+    assert scaling.decide(shape, pods) == moves
+
+
+def test_a_pool_that_is_not_scaled_still_recycles():
+    assert scaling.decide(spec(), Census(returned=1, stale_ready=9), scaling=False) == Moves(
+        recycle=1
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "pods", "total"),
+    [
+        (spec(), Census(), Moves(create=2)),
+        (spec(), Census(demand=6), Moves(create=8)),
+        (spec(), Census(demand=60), Moves(create=10)),
+        (spec(), Census(ready=9), Moves(surplus=5)),
+        (spec((3, 3)), Census(stale_ready=3, held=2), Moves(create=3, roll=3)),
+        (spec((3, 3), (0, 3)), Census(stale_ready=3), Moves(create=3, roll=3)),
+    ],
+)
+def test_all_passes_to_come(shape, pods, total):
+    assert scaling.forecast(shape, pods) == total
+
+
+@pytest.mark.parametrize(
+    ("value", "limit"),
+    [(None, 3), ("50%", 5), ("1%", 1), (4, 4), (0, 1), ("0%", 1), ("x", 1), (-2, 1)],
+)
+def test_max_unavailable_of_nine(value, limit):
+    assert scaling.limit(value, 9) == limit
+
+
+def test_surplus_is_unready_first_then_newest_then_by_name():
+    newer = {"creationTimestamp": "2026-02-01T00:00:00Z"}
+    books = ledger(pool(), pod("b"), pod("a"), pod("new", **newer), pod("unready", ready=False))
+    _, surplus = scaling.victims(books.stock(pool()), "", 0, 3)
+    assert [each.name for each in surplus] == ["unready", "new", "a"]
+
+
+def test_the_revision_is_the_hash_of_sorted_compact_json():
+    # printf '{"a":[1],"b":2}' | sha256sum
+    assert scaling.revision(pool(template={"b": 2, "a": [1]})) == "ef251833a4268e69"
+
+
+@pytest.mark.parametrize(
+    ("record", "requested", "effective", "rejected"),
+    [
+        (None, "a", "a", False),
+        (None, "*", "*", False),
+        (None, "", "", False),
+        ({"pods": ["p"], "poolRef": "a"}, "a", "a", False),
+        ({"pods": ["p"], "poolRef": "a"}, "b", "a", True),
+        ({"pods": ["p"], "poolRef": "a"}, "*", "a", True),
+        ({"pods": ["gone"], "poolRef": "a"}, "b", "a", True),
+        ({"pods": ["p"], "poolRef": "a"}, "", "", False),
+        ({"pods": ["p"]}, "a", "a", False),
+        ({"pods": ["p"]}, "b", "a", True),
+        ({"pods": ["p"], "poolRef": "*"}, "b", "a", True),
+        ({"pods": ["gone"]}, "b", "b", False),
+    ],
+)
+def test_the_effective_pool(record, requested, effective, rejected):
+    box = sandbox(pool=requested, record=record, replicas=2)
+    books = ledger(box, pool(), pool("b"), pod())
+    bound = books.binding(box)
+    assert (bound.pool, bool(bound.rejection)) == (effective, rejected)
+    assert [name for name in "ab" if books.demand(pool(name).key)] == [*effective.strip("*")]
+
+
+@pytest.mark.parametrize(
+    ("box", "held", "expected"),
+    [
+        ({}, {}, True),
+        ({"annotations": {RELEASE: {"pods": []}, RELEASED: {"pods": ["x"]}}}, {}, True),
+        ({"record": {"pods": ["p"], "note": 1}}, {}, False),
+        ({"record": {"pods": []}}, {}, False),
+        ({"record": {"pods": ["p", "gone"]}}, {}, False),
+        ({"pool": "b"}, {}, False),
+        ({"metadata": {}}, {}, False),
+        ({"metadata": {"finalizers": [POOL_ALLOCATION], **GOING}}, {}, False),
+        ({"annotations": {RELEASE: {"pods": ["p"]}}}, {}, False),
+        ({"annotations": {RELEASED: {"pods": None}}}, {}, False),
+        ({}, GOING, False),
+        ({}, {"labels": {"sandbox.opensandbox.io/pool-name": "x"}}, False),
+    ],
+)
+def test_backfill(box, held, expected):
+    box = sandbox(
+        **{"record": {"pods": ["p"]}, "metadata": {"finalizers": [POOL_ALLOCATION]}} | box
+    )
+    assert Situation.of(ledger(pool(), pod(**held), box), box).can_backfill() is expected
+
+
+def restarting(container_id="old", seconds_ago=0, **changes):
+    time = (NOW - timedelta(seconds=seconds_ago)).isoformat()
+    record = {"id": "s", "stay": "1", "startTime": time, "containers": {"c": "old"}}
+    record |= {"lastRetryTime": time, "retryCount": 1} | changes
+    statuses = [{"name": "c", "containerID": container_id, "state": {"running": {}}}]
+    return pod(
+        annotations={RESTART_RECORD: json.dumps(record)}, status={"containerStatuses": statuses}
+    )
+
+
+RESTART = pool(strategy="Restart")
+
+
+@pytest.mark.parametrize(
+    ("given", "owner", "action"),
+    [
+        (pod(), pool(), Action.DELETE),
+        (pod(**GOING), pool(), Action.DONE),
+        (pod(**GOING), None, Action.WAIT),
+        (pod(annotations={PAUSED: "true"}), pool(), Action.WAIT),
+        (pod(), pool(strategy="Noop"), Action.DONE),
+        (pod(), RESTART, Action.RESTART),
+        (pod(annotations={RESTART_RECORD: "{"}), RESTART, Action.RESTART),
+        (pod(status={"phase": "Failed"}), RESTART, Action.DELETE),
+        (pod(), pool(strategy="Restart", annotations={RESTART_CONFIG: "{"}), Action.DELETE),
+        (restarting(), RESTART, Action.WAIT),
+        (restarting(seconds_ago=30), RESTART, Action.RESTART),
+        (restarting(seconds_ago=29, retryCount=3), RESTART, Action.WAIT),
+        (restarting(seconds_ago=30, retryCount=3), RESTART, Action.DELETE),
+        (restarting("new"), RESTART, Action.DONE),
+        (restarting("new", id="other"), RESTART, Action.RESTART),
+        (restarting("new", stay="0"), RESTART, Action.RESTART),
+    ],
+)
+def test_recycling(given, owner, action):
+    assert recycling.verdict(given, owner, Tenant("s", "1"), NOW).action is action
+
+
+def asking(**requests):
+    return {"spec": {"containers": [{"name": "c", "resources": {"requests": requests}}]}}
+
+
+def affinity(*values):
+    terms = [
+        {"matchExpressions": [{"key": "zone", "operator": "In", "values": [v]}]} for v in values
+    ]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    return template(affinity={"nodeAffinity": required})
+
+
+IN_ZONE = {"metadata": {"labels": {"zone": "x"}}}
+
+
+@pytest.mark.parametrize(
+    ("box", "offered", "obstacle"),
+    [
+        ({}, {}, None),
+        ({"replicas": 9}, {}, "capacity"),
+        ({"template": template("other")}, {}, "image"),
+        ({"template": asking(cpu="500m")}, {"template": asking(cpu=0.5)}, None),
+        ({"template": asking(memory="1Gi")}, {"template": asking(memory="1G")}, "resource"),
+        ({"template": template(nodeSelector={"zone": "x"})}, IN_ZONE, None),
+        ({"template": template(nodeSelector={"zone": "y"})}, IN_ZONE, "nodeselector"),
+        ({"template": affinity("y", "x")}, IN_ZONE, None),
+        (
+            {"template": affinity("x")},
+            IN_ZONE | {"template": template(nodeSelector={"zone": "y"})},
+            "nodeselector",
+        ),
+        ({}, {"template": None}, "no valid template"),
+    ],
+)
+def test_which_pool_fits(box, offered, obstacle):
+    choice = assignment.choose(sandbox(**box), [Candidate(pool(**offered), 2, 2)], Profile())
+    refusal = Choice("", obstacle == "capacity", f"no Pool fits: a ({obstacle})")
+    assert choice == (refusal if obstacle else Choice("a"))
+
+
+def test_scores_and_profiles():
+    def chosen(box=None, **profile):
+        text = json.dumps([{"name": "other"}, {"name": "default", **profile}]) if profile else ""
+        pools = [Candidate(pool("c"), 1, 4), Candidate(pool("b"), 1, 4)]
+        pools += [Candidate(pool("a"), 0, 0), Candidate(pool("d", **IN_ZONE), 3, 4)]
+        return assignment.choose(box or sandbox(), pools, assignment.profile(text)).pool
+
+    assert chosen() == "b"
+    most = [{"name": "resbalance", "args": {"strategy": "MostAllocated"}}]
+    assert chosen(plugins={"score": [{"name": "resbalance"}]}, pluginConf=most) == "d"
+    assert chosen(plugins={}) == "a"
+    keys = [{"name": "labelselector", "args": {"keys": ["zone"]}}]
+    by_label = {"plugins": {"predicate": ["labelselector"]}, "pluginConf": keys}
+    assert (chosen(sandbox(**IN_ZONE), **by_label), chosen(**by_label)) == ("d", "")
+    for bad in ("[", '[{"name":"default","plugins":{"predicate":["imgae"]}}]'):
+        assert assignment.profile(bad).problem
+        assert assignment.profile(bad)._replace(problem="") == Profile()
+    with pytest.raises(InvalidSpec, match="lots"):
+        chosen(sandbox(template=asking(cpu="lots")))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("SNAPSHOT_REGISTRY", "https://r.test"),
+        ("CONTAINERD_SOCKET", "sock"),
+        ("COMMITTER_IMAGE", "a b"),
+    ],
+)
+def test_a_bad_setting_is_named(name, value):
+    with pytest.raises(BadSettings, match=f"RECONCILER_SANDBOXES_{name}="):
+        settings(**{name: value})

@@ -1,0 +1,242 @@
+import hashlib
+from datetime import timedelta
+
+import pytest
+
+from reconciler.features.sandboxes import jobs, pausing, status, tasks, templates
+from reconciler.features.sandboxes.pausing import Action, Facts
+from reconciler.features.sandboxes.status import Condition, TaskReport, Turn
+from reconciler.features.sandboxes.tasks import State
+from reconciler.features.sandboxes.views import InvalidSpec
+from tests.e2e.sandboxes.builders import task, template
+from tests.features.sandboxes.objects import NOW, pod, sandbox, settings, snapshot
+
+WITH_REGISTRY = settings(SNAPSHOT_REGISTRY="r.test/x/")
+ACCEPTED = TaskReport()
+
+
+def container(state, **how):
+    statuses = {how.pop("list", "containerStatuses"): [{"name": "sandbox", "state": state}]}
+    return pod(ready=False, status=statuses | how.pop("status", {}), **how)
+
+
+CRASHED = {"terminated": {"exitCode": 1}}
+STUCK = container({"waiting": {"reason": "CrashLoopBackOff"}})
+FAILED = {"phase": "Failed"}
+
+
+def next_status(box, pods, report=ACCEPTED, notes=(), now=NOW):
+    return status.next_status(box, pods, Turn(), report, notes, now)
+
+
+@pytest.mark.parametrize(
+    ("before", "pods", "phase", "reason"),
+    [
+        ("", [pod(ready=False)], "Pending", "Creating"),
+        ("", [pod(), pod("q", ready=False)], "Succeed", "PodsReady"),
+        ("Succeed", [], "Pending", "Creating"),
+        ("Pending", [STUCK], "Pending", "Creating"),
+        ("Succeed", [STUCK], "Failed", "CrashLoopBackOff"),
+        ("Pending", [pod(status=FAILED)], "Failed", "PodFailed"),
+        ("Pausing", [container(CRASHED, status=FAILED)], "Failed", "ContainerFailed"),
+        (
+            "",
+            [container(CRASHED, status=FAILED, list="initContainerStatuses")],
+            "Failed",
+            "InitContainerFailed",
+        ),
+        ("", [container(CRASHED, spec={"restartPolicy": "Never"})], "Failed", "ContainerFailed"),
+        ("", [container(CRASHED)], "Pending", "Creating"),
+        ("Succeed", [pod(status=FAILED, deletionTimestamp=NOW.isoformat())], "Pending", "Creating"),
+        ("Failed", [pod()], "Failed", None),
+    ],
+)
+def test_the_phase(before, pods, phase, reason):
+    found = next_status(sandbox(status={"phase": before}), pods)
+    assert found["phase"] == phase
+    assert [each["reason"] for each in found["conditions"]] == ([reason] if reason else [])
+
+
+def test_a_new_sandbox_gets_a_status_only_with_something_to_report():
+    assert next_status(sandbox(), []) is None
+    noted = next_status(sandbox(), [], notes=[Condition("PoolAllocationPending", "r", "m")])
+    assert noted.items() >= {"phase": "Pending", "replicas": 0, "taskUnknown": 0}.items()
+    assert next_status(sandbox(), [pod()], TaskReport(accepted=False))["phase"] == "Pending"
+
+
+def test_a_conditions_time_moves_only_with_its_reason_or_message():
+    def note(message):
+        return [Condition("PoolRefUpdateRejected", "r", message)]
+
+    first = next_status(sandbox(), [pod()], notes=note("one"))
+    first["conditions"].append({"type": "Theirs", "status": "False"})
+    box, later = sandbox(status=first), NOW + timedelta(days=1)
+    assert next_status(box, [pod()], notes=note("one"), now=later) == first
+    changed = next_status(box, [pod()], notes=note("two"), now=later)["conditions"]
+    assert [each.get("lastTransitionTime", "")[8:10] for each in changed] == ["01", "02", ""]
+    assert [each["type"] for each in next_status(box, [pod()])["conditions"]] == ["Ready", "Theirs"]
+
+
+@pytest.mark.parametrize(
+    ("states", "released", "stored", "counters"),
+    [
+        ([State.RUNNING], 0, {}, {"taskRunning": 1, "taskPending": 2}),
+        ([None, None, None], 0, {"taskRunning": 2}, {"taskRunning": 2, "taskUnknown": 1}),
+        (
+            [State.FAILED],
+            2,
+            {"taskFailed": 2, "taskSucceed": 1},
+            {"taskFailed": 2, "taskSucceed": 1},
+        ),
+        ([], 3, {"taskRunning": 3}, {"taskUnknown": 3}),
+    ],
+)
+def test_three_tasks_are_counted(states, released, stored, counters):
+    assert {k: v for k, v in tasks.tally(states, released, 3, stored).items() if v} == counters
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [
+        ({"taskTemplate": "run"}, "taskTemplate must be an object"),
+        ({"taskTemplate": {"spec": {}}}, "process"),
+        ({"taskTemplate": task("a", 1)}, r"command\[1\]"),
+        ({"taskTemplate": task(), "shardTaskPatches": {}}, "must be a list"),
+        (
+            {"taskTemplate": task(), "shardTaskPatches": [{"spec": {"process": {"env": [{}]}}}]},
+            "needs name",
+        ),
+        ({"shardPatches": [1]}, r"shardPatches\[0\] must be an object"),
+        ({"shardPatches": [{"spec": None}]}, r"shardPatches\[0\] gives no valid"),
+        ({"shardPatches": [{"$patch": "merge"}]}, "replace or delete"),
+        ({"shardPatches": [{"spec": {"$setElementOrder/containers": []}}]}, "not supported"),
+        ({"shardPatches": [{"spec": {"tolerations": [{"$patch": "replace"}]}}]}, "replaced whole"),
+        ({"shardPatches": [{"metadata": {"labels": {"n": 1}}}]}, "labels"),
+    ],
+)
+def test_a_bad_template_or_patch_is_named(how, cause):
+    read = tasks.processes if "taskTemplate" in how else templates.shards
+    with pytest.raises(InvalidSpec, match=cause):
+        read(sandbox(template=template(), **how))
+
+
+def step(phase, pause, saved=None, pods=None, facts=None, **how):
+    stored = {"phase": phase, "pauseObservedGeneration": 1}
+    given = {"pool": "", "template": template(), "metadata": {"generation": 2}} | how
+    box = sandbox(status=stored, pause=pause, **given)
+    known = Facts([pod()] if pods is None else pods, saved, WITH_REGISTRY)._replace(**facts or {})
+    action, turn = pausing.decide(box, known)
+    return action, turn.phase, turn.acknowledge, [each.reason for each in turn.add]
+
+
+ACKNOWLEDGED = (Action.NONE, None, True, [])
+GOES_ON = (Action.NONE, None, False, [])
+SAVED = snapshot("Succeed")
+
+
+def refused(reason, phase=None):
+    return Action.NONE, phase, True, [reason]
+
+
+@pytest.mark.parametrize(
+    ("taken", "expected"),
+    [
+        *((step(phase, None), ACKNOWLEDGED) for phase in ("", "Succeed", "Paused", "Failed")),
+        *((step(phase, False), ACKNOWLEDGED) for phase in ("", "Pending", "Succeed", "Failed")),
+        *((step(phase, True), refused("SandboxNotRunning")) for phase in ("", "Pending", "Failed")),
+        (step("Succeed", True), (Action.NONE, "Pausing", True, [])),
+        (step("Succeed", True, metadata={"generation": 1}), ACKNOWLEDGED),
+        (step("Pending", True, replicas=2), refused("UnsupportedReplicas")),
+        (step("Succeed", True, facts={"settings": settings()}), refused("RegistryNotConfigured")),
+        (step("Succeed", True, facts={"crd_installed": False}), refused("SnapshotCRDMissing")),
+        (step("Succeed", True, name="x" * 50), refused("NameTooLong")),
+        (step("Succeed", True, snapshot("Succeed", owned=False)), refused("SnapshotNameTaken")),
+        (step("Succeed", True, snapshot("Failed")), (Action.DELETE_SNAPSHOT, None, False, [])),
+        (step("Succeed", None, SAVED), (Action.DELETE_SNAPSHOT, None, True, [])),
+        (step("Succeed", None, snapshot("Succeed", owned=False)), ACKNOWLEDGED),
+        (step("Pausing", True), (Action.TAKE_SNAPSHOT, None, False, [])),
+        *((step("Pausing", p, snapshot("Committing")), GOES_ON) for p in (True, False, None)),
+        (step("Pausing", True, SAVED, pool="a"), (Action.DETACH, None, False, [])),
+        (step("Pausing", True, SAVED), (Action.DELETE_PODS, "Paused", True, [])),
+        (step("Pausing", False, SAVED), (Action.DELETE_PODS, "Paused", False, [])),
+        (step("Pausing", True, snapshot("Failed")), refused("SnapshotFailed", "Succeed")),
+        (step("Pausing", True, snapshot("Failed"), []), refused("PodNotFound", "Failed")),
+        (step("Pausing", True, None, [], record={"pods": ["p"]}), refused("PodNotFound", "Failed")),
+        (step("Paused", True, SAVED), ACKNOWLEDGED),
+        (step("Paused", False), (Action.NONE, "Resuming", True, [])),
+        (step("Failed", False, SAVED), (Action.DELETE_PODS, "Resuming", True, [])),
+        (step("Resuming", False, SAVED, []), (Action.RESTORE, None, False, [])),
+        (
+            step("Resuming", False, SAVED, facts={"task_accepted": False}),
+            (Action.RESTORE, None, False, []),
+        ),
+        (step("Resuming", False, SAVED), (Action.NONE, "Succeed", True, [])),
+        (step("Resuming", True, SAVED), (Action.NONE, "Succeed", False, [])),
+        (step("Resuming", False), (Action.NONE, "Succeed", True, [])),
+        (step("Resuming", False, None, []), refused("SnapshotNotFound", "Paused")),
+        (step("Resuming", False, snapshot("Failed"), []), refused("SnapshotNotReady", "Paused")),
+        (
+            step("Resuming", False, SAVED, [STUCK]),
+            (Action.NONE, "Failed", True, ["CrashLoopBackOff"] * 2),
+        ),
+    ],
+)
+def test_the_pause_handshake(taken, expected):
+    assert taken == expected
+
+
+IMAGES = [{"containerName": "sandbox", "imageUri": "r.test/s:1", "imageDigest": "sha256:0"}]
+
+
+def test_a_resume_rewrites_images_once():
+    def shard(image):
+        return [{"spec": {"containers": [{"name": "sandbox", "image": image}]}}]
+
+    saved = snapshot("Succeed", containers=IMAGES)
+    box = sandbox(template=template("old", "side"), shardPatches=shard("other"))
+    patch = pausing.restore(box, saved, "pull")
+    spec = patch["template"]["spec"]
+    assert [each["image"] for each in spec["containers"]] == ["r.test/s:1", "old"]
+    assert spec["imagePullSecrets"] == [{"name": "pull"}]
+    assert (patch["shardPatches"], patch.pop("poolRef")) == (shard("r.test/s:1"), None)
+    assert pausing.restore(sandbox(pool="", **patch), saved, "pull") == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "owned", "tag"),
+    [
+        ("s-pause", True, "gen1"),
+        ("osb-snap-" + "0f" * 16, False, "0f" * 16),
+        ("mine", False, hashlib.sha256(b"mine").hexdigest()[:32]),
+    ],
+)
+def test_image_tags(name, owned, tag):
+    (image,) = jobs.images(snapshot("", name, owned), sandbox(), pod(), WITH_REGISTRY)
+    assert image.image_uri == f"r.test/x/s-sandbox:snap-{tag}"
+
+
+def test_the_commit_job():
+    given = settings(
+        SNAPSHOT_REGISTRY_INSECURE="true",
+        SNAPSHOT_PUSH_SECRET="push",
+        COMMITTER_PULL_SECRET="pull",
+        CONTAINERD_SOCKET="/run/k3s.sock",
+    )
+    job = jobs.commit(snapshot("Pending", containers=IMAGES, sourceNodeName="n"), pod(), given)
+    spec = job["spec"].pop("template")["spec"]
+    (commit,) = spec["containers"]
+    limits = {"backoffLimit": 3, "activeDeadlineSeconds": 600, "ttlSecondsAfterFinished": 300}
+    assert (job["metadata"]["name"], job["spec"]) == ("s-pause-commit", limits)
+    assert (spec["nodeName"], spec["imagePullSecrets"]) == ("n", [{"name": "pull"}])
+    assert commit["args"] == ["p", "default", "sandbox:r.test/s:1"]
+    assert {each["name"]: each["value"] for each in commit["env"]} == {
+        "CONTAINERD_SOCKET": "/var/run/containerd/containerd.sock",
+        "SOURCE_POD_UID": "uid-p",
+        "SNAPSHOT_REGISTRY_INSECURE": "true",
+    }
+    assert {each["name"]: each["mountPath"] for each in commit["volumeMounts"]} == {
+        "containerd-sock": "/var/run/containerd/containerd.sock",
+        "containerd-fifo": "/run/containerd/fifo",
+        "registry-creds": "/var/run/opensandbox/registry",
+    }
+    assert spec["volumes"][0]["hostPath"] == {"path": "/run/k3s.sock"}
