@@ -74,8 +74,14 @@ class Context:
 
     def rival(self, lease: Key) -> Rival:
         """Stop all of this feature's controllers while `lease` is held or cannot be read."""
-        rival = Rival(self.api, lease, self.informers.changed)
+        rival = Rival(self.api, lease, self.informers.changed, self._relist)
         self.rivals.append(rival)
         for controller in self.controllers:
             controller.needs(rival)
         return rival
+
+    def _relist(self) -> None:
+        """Our stores may lack a rival's last writes, as they may an old leader's."""
+        for informer in self.informers:
+            if any(store in self.stores for store in informer.stores):
+                informer.relist()

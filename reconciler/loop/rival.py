@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
 
 from reconciler.kube import errors
 from reconciler.kube.client import Client
@@ -30,19 +31,24 @@ def rival_lease(text: str) -> Key | None:
 class Rival:
     """Polled, not watched: on a silently dead watch a live rival would seem to have stopped."""
 
-    def __init__(self, api: Client, key: Key, changed: Signal) -> None:
+    def __init__(self, api: Client, key: Key, changed: Signal, stopped: Callable[[], None]) -> None:
         self.key = key
         self.blocker: str | None = f"the Lease {key} has not been read yet"
         self.held = False
         """False too while the Lease cannot be read, which blocks all the same."""
         self._api = api
         self._changed = changed
+        self._stopped = stopped
         self._observers: defaultdict[Key, Observer] = defaultdict(Observer)
 
     async def run(self) -> None:
+        has_written = False
         while True:
             before, first = self.blocker, not self._observers and not self.held
             await self.look(following=True)
+            if has_written and not self.blocker:
+                self._stopped()
+            has_written = self.held or (has_written and bool(self.blocker))
             if self.blocker != before:
                 if self.blocker:
                     log.warning("standing back for another controller", why=self.blocker)
