@@ -1,5 +1,6 @@
 """What lies ahead of sandboxes and snapshots. It works on a ledger of its own, to look ahead."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import islice
@@ -27,29 +28,37 @@ from reconciler.kube.kinds import JOBS, PODS
 from reconciler.kube.objects import Ref, with_metadata
 from reconciler.loop.findings import Effect, Finding, State, paused
 
+_SANDBOXES_PER_TURN = 100
 
-def everything(cluster: Cluster, executors: Executors, now: datetime) -> Iterator[Finding]:
-    ledger = cluster.fresh_ledger()
+
+async def everything(cluster: Cluster, executors: Executors, now: datetime) -> list[Finding]:
+    ledger, pools, sandboxes = cluster.fresh_ledger(), list(cluster.pools), list(cluster.sandboxes)
+    found: list[Finding] = []
     if problem := cluster.profile().problem:
-        for each in cluster.profiles:
-            yield invalid(each.ref, f"{problem}; the built-in profile is used", "InvalidProfile")
+        message = f"{problem}; the built-in profile is used"
+        found += [invalid(each.ref, message, "InvalidProfile") for each in cluster.profiles]
 
     # First what changes a sandbox's claim; then the Pools serve the claims as they will be.
     foreseen = []
-    for sandbox in cluster.sandboxes:
+    for number, sandbox in enumerate(sandboxes, 1):
         outlook = _Outlook(cluster, ledger, sandbox, now)
-        yield from outlook.findings(executors.runs(sandbox.key))
+        found += outlook.findings(executors.runs(sandbox.key))
         ledger.see_sandbox(sandbox.key, outlook.future)
         foreseen.append(outlook.future)
-    for pool in cluster.pools:
+        if not number % _SANDBOXES_PER_TURN:
+            await asyncio.sleep(0)  # Deliveries must not wait for a report.
+    ledger.settle()
+    for pool in pools:
         ledger.offer(pool.key)
     for sandbox in foreseen:
-        yield from _supply(ledger, sandbox)
-    for pool in cluster.pools:
+        if ledger.offered(sandbox) or ledger.short(sandbox):
+            found += _supply(ledger, sandbox)
+    for pool in pools:
         if not pool.deleting:
-            yield from explain_pools.pool(ledger, pool, now)
+            found += explain_pools.pool(ledger, pool, now)
     for snapshot in cluster.snapshots:
-        yield from _snapshot(cluster, snapshot)
+        found += _snapshot(cluster, snapshot)
+    return list(dict.fromkeys(found))
 
 
 class _Outlook:
@@ -74,6 +83,8 @@ class _Outlook:
         sandbox = self._sandbox
         since = sandbox.metadata.deletion_timestamp
         since = since or conditions.since(sandbox.conditions, condition)
+        if state in (State.WAITING, State.HELD, State.REFUSED) and not sandbox.status:
+            since = since or sandbox.metadata.creation_timestamp
         return Finding(sandbox.ref, state, reason, message, effect, advice, since)
 
     def _set_pool_ref(self, name: str) -> None:
@@ -138,6 +149,11 @@ class _Outlook:
             advice = "to move it, create a new sandbox"
             reason = status.REF_REJECTED
             yield self._say(State.REFUSED, reason, rejection, None, advice, condition=reason)
+        if seen.missing_pool:
+            advice = "create the Pool, or delete the sandbox"
+            yield self._say(
+                State.WAITING, "PoolNotFound", seen.missing_pool, None, advice, "Progressing"
+            )
         if seen.can_backfill():
             message = f"its record gets the name of Pool {seen.binding.pool}"
             yield self._say(State.PENDING, "LegacyRecord", message, Effect.UPDATE)
@@ -259,14 +275,12 @@ def _supply(ledger: Ledger, sandbox: Sandbox) -> Iterator[Finding]:
     if offered := ledger.offered(sandbox):
         message = f"gets {counted(offered)} from Pool {name}"
         yield Finding(sandbox.ref, State.PENDING, "Allocating", message, Effect.UPDATE)
-    if seen.missing_pool:
-        yield waits("PoolNotFound", seen.missing_pool, "create the Pool, or delete the sandbox")
-    elif seen.exhausted:
+    if seen.exhausted:
         message = f"needs {counted(short)} more than Pool {name} has ready, and it is too full"
         advice = "raise poolMax, or delete other sandboxes"
         gets_some = seen.pool and ledger.room(seen.pool) > 0
         yield waits("PoolCapacityExhausted", message, advice, Effect.UPDATE if gets_some else None)
-    elif short:
+    elif short and seen.pool:
         message = f"gets {counted(short)} from Pool {name} once it has them ready"
         yield waits("PoolWarming", message, "raise bufferMin to wait less", Effect.UPDATE)
 

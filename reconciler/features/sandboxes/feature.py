@@ -126,7 +126,7 @@ class Sandboxes(Feature[SandboxSettings]):
 
     def _permit(self, sandbox: Sandbox, pod: Pod) -> None:
         self.ctx.api.guard()
-        if blocker := first_blocker(self.ctx.rivals):
+        if blocker := first_blocker([*self.ctx.rivals, *self._cluster.ledger_stores]):
             raise errors.WriteRefused(blocker)
         current, user = self._cluster.pods.peek(pod.key), self._cluster.ledger.user(pod.key)
         # The address of a pod that has gone may be another pod's by now.
@@ -173,7 +173,7 @@ class Sandboxes(Feature[SandboxSettings]):
         return f"{pods}, {sandboxes} BatchSandbox{'' if sandboxes == 1 else 'es'}"
 
     async def explain(self) -> Iterable[Finding]:
-        return dict.fromkeys(explain.everything(self._cluster, self._executors, now()))
+        return await explain.everything(self._cluster, self._executors, now())
 
     def progress(self) -> Iterator[Progress]:
         for pool in self._cluster.pools:

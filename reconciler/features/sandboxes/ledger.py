@@ -154,7 +154,7 @@ class Ledger:
             self._unsettled.update(claim.sandbox.key for claim in self._holders.get(key, ()))
         if pod is not None:
             self._unsettled.update(k for k, ips in self._unreadable.items() if pod.status.ip in ips)
-        if (claim := self._reserved.get(key)) and key.name in claim.offered:
+        if claim := self._reserved.get(key):
             self._unsettled.add(claim.sandbox.key)
         self._place(key)
 
@@ -208,8 +208,7 @@ class Ledger:
             return []
         claim.sent |= claim.offered
         claim.offered = {}
-        pods = (self._pods.get(sandbox.sibling(name)) for name in claim.sent)
-        return [pod.name for pod in pods if pod]
+        return self._still_there(claim)
 
     def settle(self) -> None:
         while self._unsettled:
@@ -341,6 +340,11 @@ class Ledger:
         version = sandbox.metadata.resource_version
         return claim if claim and claim.sandbox.metadata.resource_version == version else None
 
+    def _still_there(self, claim: _Claim) -> list[str]:
+        """Of the pods in a patch that may have to be sent again."""
+        pods = (self._pods.get(claim.sandbox.sibling(name)) for name in claim.sent)
+        return [pod.name for pod in pods if pod and not pod.deleting]
+
     def _index_owner(self, before: Pod | None, pod: Pod | None) -> None:
         if before and (owner := views.owner_of(before, SANDBOXES)):
             del self._owned[owner.uid][before.name]
@@ -405,7 +409,7 @@ class Ledger:
         self._unreserve(claim, claim.offered)
         bound = self.binding(sandbox)
         need = binding.need(sandbox, claim.record, bound, len(self.replaceable(sandbox)))
-        coming = sum(sandbox.sibling(name) in self._pods for name in claim.sent)
+        coming = len(self._still_there(claim))
         self._ask(claim, sandbox.sibling(bound.pool), max(0, need - coming))
 
     def _unreserve(self, claim: _Claim, names: dict[str, None]) -> None:

@@ -3,7 +3,10 @@ import json
 from contextlib import suppress
 from datetime import UTC, datetime
 
+import pytest
+
 from fakes.install import create_namespace
+from fakes.proxy import FaultProxy
 from fakes.waiting import eventually
 from tests.e2e.sandboxes.builders import (
     API,
@@ -25,6 +28,12 @@ from tests.e2e.sandboxes.builders import (
 LEASE = "2fa1c467.opensandbox.io"
 
 
+@pytest.fixture
+async def proxy(plane):
+    async with FaultProxy(plane) as proxy:
+        yield proxy
+
+
 async def hold_upstreams_lease(kube):
     metadata = {"name": LEASE, "namespace": "opensandbox-system"}
     while True:
@@ -36,11 +45,11 @@ async def hold_upstreams_lease(kube):
 
 
 async def test_what_upstream_left_is_taken_over_whole_once_it_has_stopped(
-    plane, kube, site, executors, start_service
+    plane, kube, site, executors, proxy, start_service
 ):
     pool = await site.add_pool("a", buffer=(1, 1))
     owner = {"apiVersion": API, "kind": "Pool", "name": "a", "uid": pool["metadata"]["uid"]}
-    in_use = {"a-one", "a-two", "a-legacy", "a-reused", "a-moved", "a-both", "a-bare"}
+    in_use = {"a-one", "a-two", "a-legacy", "a-reused", "a-moved", "a-both", "a-bare", "a-last"}
     ips = {}
     for name in (*in_use, "a-idle", "a-returned"):
         labels = {} if name == "a-bare" else {POOL_NAME: "a", REVISION: "0123456789abcdef"}
@@ -78,19 +87,24 @@ async def test_what_upstream_left_is_taken_over_whole_once_it_has_stopped(
     try:
         await eventually(lambda: kube.get("Lease", LEASE, "opensandbox-system"))
         mark = plane.audit.mark()
-        service = await start_service("sandboxes")
+        service = await start_service("sandboxes", server=proxy.url)
         await eventually(lambda: service.logs(event="standing back for another controller"))
         assert "RivalActive" in {reason for _, reason in await findings(service)}
         assert service.writes(mark) == []
         assert executors[site.namespace, "a-two"].calls == 0
+        # Its last allocation, which our watch never brings.
+        await proxy.on(resource="batchsandboxes").go_silent().wait()
+        await left("last", ["a-last"])
     finally:
         upstream.cancel()
         with suppress(asyncio.CancelledError):
             await upstream
     await kube.patch("Lease", LEASE, {"spec": {"holderIdentity": ""}}, "opensandbox-system")
 
+    await site.gone("a-idle", "Pod")
+    assert "a-last" in await site.pods()
     assert await site.running("tasks", 2) == ["a-one", "a-two"]
-    for name in ("legacy", "moved", "both", "bare"):
+    for name in ("legacy", "moved", "both", "bare", "last"):
         assert await site.running(name) == [f"a-{name}"]
     assert await site.running("reuser") == ["a-reused"]
     await site.until("a-releasing", lambda s: len(listed(s, RELEASED)) == 2)
