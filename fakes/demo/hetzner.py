@@ -2,7 +2,7 @@ import json
 
 from fakes.demo.stage import Stage
 from fakes.hetzner.fleet import HASH, Fleet
-from fakes.kube import Object
+from fakes.kube import Object, tolerating
 from fakes.service import Service
 from fakes.waiting import eventually
 
@@ -29,6 +29,11 @@ async def play(stage: Stage) -> None:
     brisk = {"RECONCILER_HETZNER_SHORTEST_DRAIN": "500ms"}
     await stage.start("hetzner-standalone", env=fleet.env | brisk)
     await _follow_roll(stage, fleet)
+    for node in list(
+        fleet.machines.nodes.values()
+    ):  # So that other scenes' pods land on their own.
+        with tolerating(404):
+            await stage.kube.patch("Node", node, {"spec": {"unschedulable": True}})
 
 
 async def _mark(stage: Stage, fleet: Fleet, companion: Service) -> None:

@@ -5,7 +5,6 @@ from reconciler.features.hetzner import findings, keys, marks
 from reconciler.features.hetzner.cloud.allowance import RESERVE, Allowance
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError, NeedsPerson
-from reconciler.features.hetzner.cloud.transport import Transport
 from reconciler.features.hetzner.companion.mode import Companion
 from reconciler.features.hetzner.fleet import Fleet, is_checked
 from reconciler.features.hetzner.settings import HetznerSettings
@@ -34,6 +33,9 @@ class Hetzner(Feature[HetznerSettings]):
     }
 
     def __init__(self, settings: HetznerSettings, ctx: Context) -> None:
+        # It loads the SDK, which `release` and `check` do not need while the feature is off.
+        from reconciler.features.hetzner.cloud.transport import Transport
+
         super().__init__(settings, ctx)
         self._allowance = Allowance(min(_PROBE_SECONDS, settings.poll))
         # The client's guard is set after we are built, so it is looked up for each request.

@@ -3,10 +3,12 @@
 import json
 
 import pytest
+import yaml
 
 from fakes.collector import FakeCollector
 from fakes.hetzner import Fault
 from fakes.hetzner.project import ROOT_PASSWORD
+from fakes.install import MANIFESTS
 from fakes.waiting import eventually
 from tests.e2e.hetzner.builders import (
     cloud_writes,
@@ -24,6 +26,16 @@ from tests.e2e.hetzner.builders import (
 )
 
 USER_DATA = "join-token-of-the-cluster"
+
+
+def attachment(node):
+    source = {"persistentVolumeName": "data"}
+    return {
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "VolumeAttachment",
+        "metadata": {"name": "data"},
+        "spec": {"attacher": "csi.example.com", "nodeName": node, "source": source},
+    }
 
 
 async def gone(kube, kind, name, namespace=None):
@@ -181,19 +193,7 @@ async def test_a_drain_goes_by_tiers_and_waits_for_pdbs_and_volumes(fleet, start
     ):
         await kube.create(each)
     await kube.create(pdb(namespace, 1))
-    spec = {
-        "attacher": "csi.example.com",
-        "nodeName": node,
-        "source": {"persistentVolumeName": "data"},
-    }
-    await kube.create(
-        {
-            "apiVersion": "storage.k8s.io/v1",
-            "kind": "VolumeAttachment",
-            "metadata": {"name": "data"},
-            "spec": spec,
-        }
-    )
+    await kube.create(attachment(node))
     service = await start("standalone")
 
     async def waits_for(text, pods):
@@ -286,3 +286,74 @@ async def test_it_writes_nothing_while_karpenter_holds_its_lease(fleet, start, k
     assert (service.writes(mark), cloud_writes(fleet)) == ([], [])
     await kube.patch("Lease", "karpenter", {"spec": {"holderIdentity": ""}}, "default")
     await settled(fleet, 1)
+
+
+@pytest.mark.slow
+async def test_the_example_launches_once_its_secret_and_the_quota_allow(fleet, start, kube):
+    node_class, pool = yaml.safe_load_all((MANIFESTS / "examples" / "hetzner.yaml").read_text())
+    node_class["spec"]["networkID"] = fleet.network
+    await kube.create(node_class)
+    await kube.create(pool)
+    metadata = {"namespace": "reconciler-system", "name": "worker-config"}
+    await kube.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})
+    fleet.project.server_quota = 2
+    fleet.api.inject(Fault("POST /servers", "placement_group_member_limit_reached", times=1))
+    await start("standalone", LAUNCH_TIMEOUT="3s", LAUNCH_RETRY="1s")
+    for reason, mended in {
+        "UserDataSecretKeyMissing": {"stringData": {"userData": ""}},
+        "UserDataSecretValueEmpty": {"data": {"userData": "/w=="}},
+        "UserDataNotText": {"stringData": {"userData": "x" * 32769}},
+        "UserDataTooLarge": {"stringData": {"userData": USER_DATA}},
+    }.items():
+        await reaches(kube, "HCloudNodeClass", "workers", "UserDataReady", reason)
+        await kube.patch("Secret", "worker-config", mended, "reconciler-system")
+
+    (event, *_) = await eventually(lambda: kube.events(reason="LaunchFailed"))
+    assert "resource_limit_exceeded" in event["message"]
+    await gone(kube, "NodeClaim", event["involvedObject"]["name"])
+    fleet.project.server_quota = None
+    await settled(fleet, 3, lambda server: (server.type.name, server.ipv4) == ("cx33", False))
+    assert len(fleet.project.placement_groups) == 2
+
+
+@pytest.mark.slow
+async def test_two_nodes_for_one_server_register_neither(fleet, start, kube):
+    await fleet.add_class()
+    await fleet.add_pool(replicas=1)
+    fleet.image.joins = False
+    service = await start("standalone")
+    (server,) = await eventually(lambda: list(fleet.project.servers.values()))
+    await service.stop()
+    for name in ("one", "other"):
+        await fleet.kubelet.add_node(name, provider_id=f"hcloud://{server.id}")
+    await service.restart()
+    claim = server.labels["karpenter.sh/nodeclaim"]
+    assert "one, other" in await reaches(
+        kube, "NodeClaim", claim, "Registered", "MultipleNodesFound"
+    )
+    await kube.delete("Node", "one")
+    assert (await settled(fleet, 1))[0]["status"]["nodeName"] == "other"
+
+
+@pytest.mark.slow
+async def test_the_volume_of_a_pod_that_stays_does_not_hold_a_server(fleet, start, kube, namespace):
+    await fleet.add_class()
+    node = (await fleet.add_inherited("a")).name
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    await kube.create(
+        pod(namespace, "stays", node, tolerations=[{"operator": "Exists"}], volumes=volumes)
+    )
+    spec = {
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1Gi"}},
+        "volumeName": "data",
+    }
+    metadata = {"name": "data", "namespace": namespace}
+    await kube.create(
+        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}
+    )
+    await kube.create(attachment(node))
+    await start("standalone")
+    await kube.delete("Node", node)
+    await gone(kube, "NodeClaim", "a")
+    assert not fleet.project.servers

@@ -348,3 +348,25 @@ async def test_300_idle_nodes_cost_under_200_requests_an_hour_and_a_replacement_
     assert len(cloud_writes(fleet)) == 2
     assert idle < 200
     assert replacement <= 15
+
+
+@pytest.mark.slow
+async def test_one_replacement_that_is_born_drifted_pauses_the_roll(fleet, start, kube):
+    await fleet_of(fleet, 1)
+
+    async def ignore_the_order(request):
+        for server in fleet.project.servers.values():
+            server.ipv6 = True
+
+    fleet.api.after_write = ignore_the_order
+    await start("standalone")
+    await fleet.edit_class(enablePublicIPv6=False)
+    (event,) = await eventually(lambda: kube.events(name="workers", reason="RollPaused"))
+    assert "PublicIPv6Drift from the start" in event["message"]
+    await eventually(lambda: [s.name for s in fleet.project.servers.values()] == ["karpenter-n0"])
+    await polls(fleet)
+    assert len(fleet.api.sent("POST /servers")) == 1
+
+    fleet.api.after_write = None
+    await kube.patch("NodePool", "workers", {"metadata": {"annotations": {ROLL: None}}})
+    await settled(fleet, 1, lambda server: not server.ipv6)

@@ -12,6 +12,7 @@ from reconciler.features.hetzner.cloud.allowance import Allowance
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.records import Address, is_assigned
 from reconciler.features.hetzner.cloud.transport import Transport
+from reconciler.features.hetzner.standalone import placement
 
 
 @pytest.fixture
@@ -136,3 +137,17 @@ async def test_a_label_cannot_widen_a_selector(rig):
 )
 def test_an_address_is_present_absent_or_unknown(address, assigned):
     assert is_assigned(address) is assigned
+
+
+async def test_placement_overflows_and_refuses_a_group_of_another_owner(rig):
+    project = rig.fake.project
+    first = await placement.group_with_room(rig.cloud, "prod")
+    for number in range(10):
+        assert await placement.group_with_room(rig.cloud, "prod") == first
+        project.add_server(f"s{number}", 1, placement_group=first)
+    second = await placement.group_with_room(rig.cloud, "prod")
+    assert project.placement_groups[second]["name"] == "karpenter-6754af9632a2745e-2"
+
+    project.create_placement_group({"name": placement.group_name("prod", 3), "type": "spread"})
+    with pytest.raises(errors.NeedsPerson, match="-3 is not a spread group of cluster prod"):
+        await placement.group_with_room(rig.cloud, "prod", full=[second])

@@ -1,7 +1,7 @@
 """The calls that both modes make, from typed arguments to frozen records."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import msgspec
 
@@ -18,9 +18,11 @@ from reconciler.features.hetzner.cloud.records import (
     Server,
     ServerType,
 )
-from reconciler.features.hetzner.cloud.transport import Transport
 from reconciler.kube.objects import JSON
 from reconciler.telemetry.logs import log
+
+if TYPE_CHECKING:
+    from reconciler.features.hetzner.cloud.transport import Transport
 
 T = TypeVar("T")
 
@@ -30,7 +32,7 @@ PAGE_SIZE = 50
 class Cloud:
     """A single thing is None only when Hetzner says `not_found`; any other failure raises."""
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: "Transport") -> None:
         self._request = transport.request
 
     async def servers(self, having: Mapping[str, str]) -> list[Server]:
