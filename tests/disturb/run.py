@@ -34,6 +34,8 @@ def site_of(request):
                 ]
             elif name == "phase":
                 parts.append(f"phase={value}")
+            elif section == "data":  # Its keys can hold uids.
+                parts = ["data"]
             elif name not in _GUARDS:
                 parts.append(f"{section}.{name}")
     return f"{request.method} {target} {','.join(sorted(parts))}"
