@@ -39,7 +39,7 @@ async def _perform(
         stage = Stage(plane, kube, kubelet, services, console, stack)
         for scene in scenes:
             console.print()
-            console.rule(scene.TITLE, align="left")
+            console.print(f"== {scene.TITLE}", style="bold cyan", soft_wrap=True)
             await scene.play(stage)
         console.print()
         if not keep:

@@ -26,6 +26,14 @@ from fakes.service import Environment, Result, Service, Services
 T = TypeVar("T")
 
 
+def _aligned(output: str) -> str:
+    """A command sees a pipe here, and so separates its columns with tabs."""
+    rows = [line.split("\t") for line in output.splitlines()]
+    widths = [max(map(len, column)) for column in zip(*(r for r in rows if r[1:]), strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)) if row[1:] else row[0] for row in rows)
+    return "\n".join(line.rstrip() for line in lines)
+
+
 @attrs.frozen
 class Stage:
     plane: ControlPlane
@@ -61,7 +69,7 @@ class Stage:
         result = await service.cli(*arguments, stdin=stdin, token=self.plane.token)
         if result.code == 2:
             raise RuntimeError(result.stderr)
-        self.console.print(Text(textwrap.indent(result.stdout.rstrip(), "    ")), soft_wrap=True)
+        self.console.print(Text(textwrap.indent(_aligned(result.stdout), "    ")), soft_wrap=True)
         return result
 
     def _line(self, sign: str, text: str, style: str) -> None:

@@ -45,7 +45,7 @@ async def test_the_demo_plays_a_scene_for_every_feature_and_leaves_nothing(tmp_p
     child = await demo(tmp_path)
     output = (await child.communicate())[0].decode()
     assert child.returncode == 0, output
-    assert output.count("──\n") >= len(features.SWITCHES)
+    assert output.count("\n== ") == len(features.SWITCHES)
     assert "Hypervisor compute-1 has aggregates ['gpu', 'fast', 'z1']" in output
     await eventually(lambda: not survivors(tmp_path) and not any(tmp_path.iterdir()))
 
