@@ -70,6 +70,11 @@ async def restore(run, text):
     text = _TIME.sub(lambda m: f"{datetime.fromisoformat(m[0]) + shift:%Y-%m-%dT%H:%M:%SZ}", text)
     state = json.loads(text)
     await run.scenario.load(state["fakes"])
+    # These get their status back, and starting them meanwhile would give each a second address.
+    started = [
+        obj["metadata"]["name"] for obj in state["objects"] if "podIP" in obj.get("status", ())
+    ]
+    run.world.kubelet.hold_starts(lambda pod: pod["metadata"]["name"] in started)
     uids = {}
     # Or the controllers would act on half a state: a Deployment, say, without its pods.
     with kube.plane.controllers_stopped():
