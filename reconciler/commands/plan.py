@@ -105,19 +105,22 @@ def _row(finding: Finding) -> Sequence[str]:
 def _target(session: Session, manifest: Manifest, namespace: str) -> Ref | None:
     """The object that a manifest edits, if a feature could be reading it."""
     informers, body = session.runtime.informers, manifest.body
-    group_and_kind = (body["apiVersion"].rpartition("/")[0], body["kind"])
-    watched = (informer.scope.resource for informer in informers)
-    resource = next((each for each in watched if (each.group, each.kind) == group_and_kind), None)
-    if resource is None:
+    # Loosely, so that a slip in a kind that we do read is an error rather than skipped.
+    resources = (informer.scope.resource for informer in informers)
+    watched = {(each.group, each.kind.lower()): each for each in resources}
+    group = body["apiVersion"].rpartition("/")[0]
+    if (resource := watched.get((group.lower(), body["kind"].lower()))) is None:
         return None
-    if resource.api_version != body["apiVersion"]:
-        raise BadManifest(f"{manifest.where}: we read {resource.kind} as {resource.api_version}")
+    if (resource.api_version, resource.kind) != (body["apiVersion"], body["kind"]):
+        expected = f"apiVersion {resource.api_version} and kind {resource.kind}"
+        raise BadManifest(f"{manifest.where}: expected {expected}")
     metadata = body["metadata"]
     try:
         name = object_name(metadata.get("name") or "")
         within = namespace_name(metadata.get("namespace") or namespace)
-    except ValueError as expected:
-        raise BadManifest(f"{manifest.where}: metadata: expected {expected}") from None
+    except ValueError as accepted:
+        given = Key(metadata.get("namespace") or "", metadata.get("name") or "")
+        raise BadManifest(f"{manifest.where}: {str(given)!r}: expected {accepted}") from None
     key = Key(within if resource.namespaced else "", name)
     return Ref(resource, key) if any(each.covers(key) for each in informers.of(resource)) else None
 

@@ -150,6 +150,7 @@ async def test_plan_never_calls_an_error_or_missing_evidence_no_effect(
         good = yaml.safe_dump(node("a"))
         for content, error in (
             ("", "standard input: it holds no object"),
+            (good.replace("kind: Node", "kind: node"), "expected apiVersion v1 and kind Node"),
             (good + "---\nkind: [\n", "standard input:15: did not find"),
             (good.replace("z1", "1"), "standard input:1: Node a: Expected `str`, got `int`"),
         ):
