@@ -48,18 +48,18 @@ class PodReconciler:
             await self._write(pod, {"$patch": "delete"})
             return None
 
-        clock = asyncio.get_running_loop().time()
+        clock = asyncio.get_running_loop().time
         last = self._reports.get(key)
         if last and (last.uid, last.message) != (pod.uid, message):
             last = None
         # The virtual kubelet overwrites the whole status, and would race us for ever.
-        if last and (wait := last.at + self._reassert - clock) > 0:
+        if last and (wait := last.at + self._reassert - clock()) > 0:
             return wait
         condition = {"status": "False", "reason": MISMATCH, "message": message}
         if not (pod.condition and pod.condition.status == "False"):
             condition["lastTransitionTime"] = timestamp(now())
         await self._write(pod, condition)
-        self._reports[key] = _Report(pod.uid, message, clock)
+        self._reports[key] = _Report(pod.uid, message, clock())
         if last is None:
             REFUSALS["report"].inc()
             log.warning("a pod is on a node of another class", why=message)

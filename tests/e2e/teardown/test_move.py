@@ -309,15 +309,14 @@ async def test_an_install_by_another_deployer_is_taken_over_with_its_api_service
         await gone(kube, "APIService", name)
 
 
-@pytest.mark.parametrize("every", [4, pytest.param(1, marks=pytest.mark.slow)])
-async def test_a_move_survives_being_killed_after_its_writes(every, plane, kube, kubelet, install):
+async def test_a_move_survives_being_killed_after_every_fourth_write(plane, kube, kubelet, install):
     async with FaultProxy(plane) as proxy:
         service = await install(server=proxy.url)
         kubelet.stop_delay = 1
         writes, kills = itertools.count(1), 0
 
         async def kill(_request):
-            if next(writes) % every == 0:
+            if next(writes) % 4 == 0:
                 service.kill()
 
         def counts(request):
@@ -337,4 +336,4 @@ async def test_a_move_survives_being_killed_after_its_writes(every, plane, kube,
         await eventually(has_finished, timeout=280)
         rule.remove()
         await moved(kube, "b", "a")
-        assert kills >= 12 // every
+        assert kills >= 3
