@@ -1,0 +1,200 @@
+import re
+from collections import Counter
+
+import attrs
+
+from fakes.hetzner import Image, Server
+from fakes.hetzner.fleet import HASH, Fleet
+from tests.disturb.world import Scenario
+from tests.e2e.hetzner.builders import (
+    QUICK,
+    at_rest,
+    condition,
+    disrupted,
+    every_state,
+    is_deleting,
+    is_ready,
+    pod,
+)
+
+_NEXT = {"version": "v1.10"}
+
+_NOT_STICKY = """
+from reconciler.features.hetzner import images
+resolve = images.resolve
+images.resolve = lambda matching, recorded: resolve(matching, None)
+"""
+
+
+class _Hetzner(Scenario):
+    crds = ("hetzner",)
+
+    async def equip(self):
+        self.fleet = fleet = await self.world.keep(Fleet(self.kube, self.kubelet))
+        self.new = fleet.project.add_image("Talos v1.10.0")
+        fleet.api.rate_limit = fleet.api.remaining = 1_000_000
+        fleet.api.after_write = self._written
+        self.env = fleet.env | {f"RECONCILER_HETZNER_{name}": v for name, v in QUICK.items()}
+
+    async def _written(self, request):
+        return await self.world.cloud_write(
+            f"{request.method} {re.sub('/[0-9]+', '', request.path)}"
+        )
+
+    def save(self):
+        project = self.fleet.project
+        return {
+            "images": [attrs.asdict(image) for image in project.images.values()],
+            "servers": [attrs.asdict(s) | {"type": s.type.name} for s in project.servers.values()],
+            "groups": list(project.placement_groups.values()),
+        }
+
+    async def load(self, saved):
+        project = self.fleet.project
+        project.images = {image["id"]: Image(**image) for image in saved["images"]}
+        project.placement_groups = {group["id"]: group for group in saved["groups"]}
+        for fields in saved["servers"]:
+            kind = project.server_types[fields["type"]]
+            project.servers[fields["id"]] = Server(**fields | {"type": kind, "status": "running"})
+            self.fleet.machines.nodes[fields["id"]] = fields["name"]
+        project.skip_ids_to(max([*project.servers, *project.images, *project.placement_groups]))
+
+
+class Companion(_Hetzner):
+    """A mark is set and taken back. Then an image edit marks the two nodes on the old image."""
+
+    name = "hetzner_companion"
+    components = ("hetzner-companion",)
+    kinds = ("HCloudNodeClass", "NodePool", "NodeClaim", "ConfigMap")
+
+    async def arrange(self):
+        fleet = self.fleet
+        await fleet.add_class(imageSelector={"family": "talos"})
+        await fleet.resolve(fleet.image.id)
+        await fleet.add_pool()
+        for name in "ab":
+            await fleet.add_inherited(name, node=False)
+        self.server = await fleet.add_inherited("c", node=False, image=self.new.id, ipv4=False)
+
+    async def begin(self):
+        await self._until_marked({"c": "PublicIPv4Drift"})
+        self.server.ipv4 = True
+        await self._until_marked({})
+
+    async def change(self):
+        await self.fleet.edit_class(imageSelector=_NEXT)
+        await self.fleet.resolve(self.new.id)
+
+    async def finish(self):
+        await self._until_marked(dict.fromkeys("ab", "ImageSelectorDrift"))
+
+    async def _until_marked(self, expected):
+        async def are_marked():
+            metadata = [claim["metadata"] for claim in await self.kube.list("NodeClaim")]
+            marks = {m["name"]: m["annotations"].get("reconciler.internal/drift") for m in metadata}
+            return {name: mark for name, mark in marks.items() if mark} == expected
+
+        await self.world.until(are_marked)
+
+    async def end_state(self):
+        claims = await self.kube.list("NodeClaim")
+        baselines = await self.kube.get("ConfigMap", "reconciler-hetzner", "reconciler-system")
+        return {
+            "hashes": [claim["metadata"]["annotations"][HASH] for claim in claims],
+            "baselines": [key.split(".", 2)[2] for key in baselines["data"]],
+            "methods": sorted({request.method for request in self.fleet.api.requests}),
+        }
+
+
+class Standalone(_Hetzner):
+    """An image edit replaces two nodes, one at a time, while a newer snapshot is published."""
+
+    name = "hetzner_standalone"
+    components = ("hetzner-standalone",)
+    kinds = ("HCloudNodeClass", "NodePool", "NodeClaim", "Node", "Pod")
+    mutants = (("no-sticky-rule", _NOT_STICKY, None),)
+
+    async def equip(self):
+        await super().equip()
+        self.restored = False
+        self.servers_seen, self.most_ready = set(), 0
+        self.world.monitor(every_state(self.kube, "NodeClaim", self._check_budget))
+        self.world.monitor(every_state(self.kube, "Node", self._check_ready))
+
+    def _check_budget(self, claims):
+        self.world.require(disrupted(claims) <= 1, "two nodes were disrupted at once")
+
+    def _check_ready(self, nodes):
+        ready = sum(is_ready(node) and not is_deleting(node) for node in nodes)
+        self.most_ready = max(self.most_ready, ready)
+        self.world.require(ready >= min(2, self.most_ready), "fewer than two nodes were Ready")
+
+    async def _written(self, request):
+        servers = self.fleet.project.servers
+        claims = Counter(server.labels["karpenter.sh/nodeclaim"] for server in servers.values())
+        self.world.require(max(claims.values()) == 1, f"a claim has two servers: {claims}")
+        self.world.require(len(servers) >= 2, "a server went before its successor came")
+        self.servers_seen |= servers.keys()
+        return await super()._written(request)
+
+    async def arrange(self):
+        await self.fleet.add_class()
+        await self.fleet.add_pool(replicas=2, budgets=[{"nodes": "1"}])
+        for name in "ab":
+            node = (await self.fleet.add_inherited(name)).name
+            await self.kube.create(pod("default", name, node, terminationGracePeriodSeconds=0))
+
+    async def begin(self):
+        await self._until_resolved(self.fleet.image)
+
+    async def change(self):
+        await self.fleet.edit_class(imageSelector=_NEXT)
+        await self._until_resolved(self.new)
+        self.fleet.project.add_image("Talos v1.10.1")
+
+    async def _until_resolved(self, image):
+        async def is_resolved():
+            status = (await self.kube.get("HCloudNodeClass", "default"))["status"]
+            return status["resolvedImages"][0]["imageID"] == image.id
+
+        await self.world.until(is_resolved)
+
+    def is_midpoint(self, site):
+        return site == "cloud POST /servers"
+
+    async def load(self, saved):
+        await super().load(saved)
+        self.restored = True
+        self.servers_seen |= self.fleet.project.servers.keys()
+
+    async def finish(self):
+        fleet = self.fleet
+        if self.restored:  # A server whose Node was not among the saved objects has yet to boot.
+            self.restored = False
+            nodes = {node["metadata"]["name"] for node in await self.kube.list("Node")}
+            fleet.machines.nodes = {id: n for id, n in fleet.machines.nodes.items() if n in nodes}
+        await self.world.until(lambda: at_rest(fleet, 2, lambda s: s.image != fleet.image.id))
+
+    async def end_state(self):
+        project, pool = self.fleet.project, await self.kube.get("NodePool", "workers")
+        node_class = await self.kube.get("HCloudNodeClass", "default")
+        return {
+            "servers ever": len(self.servers_seen),
+            "images": [project.images[s.image].description for s in project.servers.values()],
+            "resolved": node_class["status"]["resolvedImages"],
+            "groups": len(project.placement_groups),
+            "pool": (pool["metadata"]["annotations"], pool["status"]["nodes"]),
+            "ready": condition(pool, "Ready")["status"],
+            "nodes": [
+                (
+                    sorted(node["metadata"]["labels"]),
+                    node["metadata"]["finalizers"],
+                    node["spec"].get("taints"),
+                )
+                for node in await self.kube.list("Node")
+            ],
+            "pods": len(await self.kube.list("Pod")),
+        }
+
+
+SCENARIOS = [Companion, Standalone]
