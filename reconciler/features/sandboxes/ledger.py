@@ -212,8 +212,9 @@ class Ledger:
 
     def settle(self) -> None:
         while self._unsettled:
-            if claim := self._claims.get(self._unsettled.pop()):
-                self._settle(claim)
+            keys, self._unsettled = sorted(self._unsettled), set()
+            for key in keys:
+                self._settle(self._claims[key])
 
     # Deletion and recycling.
 

@@ -35,6 +35,7 @@ class Census(NamedTuple):
     held_unready: int = 0
     """Among `held` and `returned`."""
     demand: int = 0
+    """What is left of it after the ready pods were offered."""
 
     @property
     def idle(self) -> int:
@@ -141,6 +142,10 @@ def decide(spec: PoolSpec, pods: Census, *, scaling: bool = True) -> Moves:
     room = capacity.pool_max - living - pods.leaving
     create = max(0, min(want - living, room, step - pods.unready))
     surplus = max(0, living - want, living - roll - pods.returned - capacity.pool_max)
+    if pods.demand and not (create or roll or pods.leaving or pods.idle > kept):
+        # Ready pods beside unmet demand are ones that the waiting sandboxes gave back, and so
+        # cannot take again. Nothing else is under way, so they make room for new ones.
+        surplus = max(surplus, pods.demand)
     surplus = min(surplus, pods.idle - roll)
     roll = min(roll, step)
     recycle = min(pods.returned, step - roll)

@@ -97,7 +97,10 @@ async def test_the_oldest_sandbox_is_filled_first_and_a_full_pool_says_so(site, 
     await site.annotate("s2", {RELEASE: json.dumps({"pods": second})})
     await site.until("s2", lambda s: len(listed(s, RELEASED)) == 2)
     await site.edit("s2", replicas=4)
-    assert await site.running("s2", 1) == [*second, *third]
+    await site.until("s2", lambda s: len(listed(s)) == 4, ready=2)
+    record = await site.running("s2", 2)
+    assert record[:3] == [*second, *third]
+    assert record[3] not in record[:3]
 
 
 async def test_a_lost_pod_is_replaced_only_on_request(kubelet, site, executors, start_service):

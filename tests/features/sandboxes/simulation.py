@@ -290,6 +290,14 @@ class Simulation:
     def _keys(self):
         return [("Pool", name) for name in POOLS] + [("BatchSandbox", f"s{n}") for n in range(6)]
 
+    async def _drain(self):
+        while self.requests or self.running:
+            while self.requests:
+                self.answer(0)
+            await self.breathe()
+        for kind in KINDS:
+            self.deliver(kind, len(self.events[kind]))
+
     async def calm_down(self):
         """With no more faults, until a whole round changes nothing."""
         for name in POOLS:
@@ -297,13 +305,9 @@ class Simulation:
         for _ in range(100):
             before = copy.deepcopy([self.objects["Pod"], self.objects["BatchSandbox"]])
             for key in self._keys():
-                while self.requests or self.running:
-                    while self.requests:
-                        self.answer(0)
-                    await self.breathe()
-                for kind in KINDS:
-                    self.deliver(kind, len(self.events[kind]))
+                await self._drain()
                 self.reconcile(*key)
+            await self._drain()
             for name in list(self.objects["Pod"]):
                 self.kubelet_acts(name)
             if before == [self.objects["Pod"], self.objects["BatchSandbox"]]:

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from reconciler.features.sandboxes import scaling
+from reconciler.features.sandboxes import pool_controller, scaling, templates
 from reconciler.features.sandboxes.ledger import Ledger, Place
 from reconciler.kube.objects import Key
 from tests.e2e.sandboxes.builders import ENDPOINTS, EVICT, PAUSED, RELEASED, listed
@@ -16,12 +16,16 @@ SEEDS = range(12)
 
 async def play(seed):
     world = Simulation(seed)
-    try:
-        for _ in range(2500):
-            await world.step()
-        await world.calm_down()
-    finally:
-        await world.kill()
+    with pytest.MonkeyPatch.context() as patch:
+        # So that the seed decides everything: pod names too, and no clock.
+        patch.setattr(templates, "secrets", world.chance)
+        patch.setattr(pool_controller, "_STATUS_SECONDS", 0)
+        try:
+            for _ in range(2500):
+                await world.step()
+            await world.calm_down()
+        finally:
+            await world.kill()
     return world
 
 

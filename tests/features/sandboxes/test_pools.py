@@ -41,6 +41,10 @@ def spec(buffer=(2, 4), size=(0, 10), **more):
         (spec((4, 4)), Census(stale_ready=2, stale_starting=2), Moves(roll=2)),
         (spec(updateStrategy={"maxUnavailable": 4}), Census(stale_ready=4), Moves(2, 2)),
         (spec(), Census(returned=5, ready=2), Moves(recycle=2)),
+        (spec(), Census(ready=2, demand=1), Moves(create=1)),
+        (spec((0, 0)), Census(ready=1, demand=1), Moves(surplus=1)),
+        (spec(size=(0, 2)), Census(ready=2, demand=1), Moves(surplus=1)),
+        (spec(size=(0, 2)), Census(ready=1, leaving=1, demand=1), Moves()),
     ],
 )
 def test_one_pass(shape, pods, moves):
