@@ -255,7 +255,9 @@ class Informer:
         if passed.isdecimal() and version.isdecimal() and not reached(version, passed):
             log.warning("the server's history went back; listing again", resource=str(self.scope))
             self.relist()
-        elif not reached(self._position, version) and not reached(self._ahead.get(key, ""), version):
+        elif not reached(self._position, version) and not reached(
+            self._ahead.get(key, ""), version
+        ):
             self._ahead[key] = version
             self._put(key, found[0].items if found else None)
             self._settle(key)
