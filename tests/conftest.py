@@ -13,6 +13,7 @@ test that needs a CRD to be absent calls `fakes.install.remove_crds`.
 
 import asyncio
 import functools
+import signal
 
 import pytest
 
@@ -27,6 +28,8 @@ SERVICES = pytest.StashKey[Services]()
 
 
 def pytest_configure(config):
+    # A shell's background job ignores SIGINT, and so would every process that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for marker in (
         "cluster: uses the local control plane (set automatically)",
         "min_kube(version): skipped on an older Kubernetes",
