@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from fakes.install import NAMESPACE, build, install_rights, remove_crds
+from fakes.processes import process_group
 from fakes.proxy import FaultProxy
 from reconciler import __version__
 from tests.e2e.hypervisors.builders import AGGREGATES, annotate, node, synced
@@ -61,7 +62,11 @@ async def test_status_watch_prints_each_change_until_interrupted(plane, kube, vi
     env = {"KUBECONFIG": str(plane.kubeconfig(token=viewer)), "RECONCILER_HYPERVISORS": "true"}
     arguments = ("-m", "reconciler", "status", "--watch", "-o", "json")
     child = await asyncio.create_subprocess_exec(
-        sys.executable, *arguments, env=env, stdout=asyncio.subprocess.PIPE
+        sys.executable,
+        *arguments,
+        env=env,
+        stdout=asyncio.subprocess.PIPE,
+        process_group=process_group(),
     )
 
     async def next_names():
