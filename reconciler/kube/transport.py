@@ -12,6 +12,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 import msgspec
 import tenacity
+from aiohttp.abc import AbstractStreamWriter
 from kubernetes_asyncio.client.rest import RESTClientObject
 from yarl import URL
 
@@ -43,6 +44,21 @@ class Request(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.method} {self.path}"
+
+
+class _Body(aiohttp.BytesPayload):
+    """Asks the guard again as it goes on the wire: the Lease can run out while we connect."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(msgspec.json.encode(request.body), content_type=request.content_type)
+        self._guard = request.guard
+
+    async def write_with_length(
+        self, writer: AbstractStreamWriter, content_length: int | None
+    ) -> None:
+        if self._guard is not None:
+            self._guard()
+        await super().write_with_length(writer, content_length)
 
 
 def _asked_wait(error: BaseException) -> float:
@@ -152,12 +168,14 @@ class Transport:
                 request.method,
                 self._locate(request),
                 headers=headers,
-                data=None if request.body is None else msgspec.json.encode(request.body),
+                data=None if request.body is None else _Body(request),
                 timeout=timeout,
                 allow_redirects=False,
                 **self._route,
             )
         except _NO_ANSWER as error:
+            if isinstance(error.__cause__, errors.WriteRefused):
+                raise error.__cause__ from None
             metrics.REQUESTS.labels("<error>", request.method, self._host).inc()
             raise self._unreachable(request, error) from None
         metrics.REQUESTS.labels(str(response.status), request.method, self._host).inc()

@@ -115,6 +115,22 @@ async def test_the_guard_stops_every_kind_of_write_before_it_is_sent(wire):
     assert wire.proxy.on(write=True).requests == []
 
 
+@pytest.mark.parametrize("write", ["patch", "delete"])
+async def test_a_lease_that_runs_out_while_we_connect_stops_the_write(wire, write):
+    a = await stored(wire)
+
+    def held_only_at_first():
+        asked.append(True)
+        if asked[1:]:
+            read_only()
+
+    asked, wire.api.guard = [], held_only_at_first
+    with pytest.raises(errors.WriteRefused):
+        await (wire.api.patch(a, {"data": {"n": "1"}}) if write == "patch" else wire.api.delete(a))
+    assert await wire.api.get(Map, a.key) == a
+    assert wire.proxy.on(write=True).requests == []
+
+
 async def test_names_stay_text_in_paths_and_selectors(wire):
     await wire.put("a")
     assert await wire.api.get(Map, wire.key("a?x=#")) is None
