@@ -31,7 +31,9 @@ async def _measure(fleet: Rig, service: Service) -> list[float]:
     per_event = (await quiet(service) - before) / _UPDATES
 
     async with fleet.editor() as edit:
+        before = cpu(service)
         latency = statistics.median([await edit(n % fleet.nodes) for n in range(_EDITS)])
+        print(f"CPU for an edit: {(cpu(service) - before) / _EDITS * 1e3:.1f} ms", flush=True)
         memory = service.rss()
         await service.restart(wait=False)
         await edit(fleet.nodes - 1)  # Proves that it is up, and has got to the end of the list.
