@@ -4,6 +4,7 @@ A view declares only the fields that its feature reads; the decoder skips the re
 that we send back whole (conditions, taints) are kept as plain JSON, so unknown fields survive.
 """
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -167,6 +168,26 @@ def metadata_view(resource: Resource) -> type[Object]:
 def with_metadata(obj: V, **changes: Any) -> V:
     replace = msgspec.structs.replace
     return replace(obj, metadata=replace(obj.metadata, **changes))
+
+
+def only(entries: dict[str, str], keys: Iterable[str]) -> dict[str, str]:
+    return {key: entries[key] for key in keys if key in entries}
+
+
+def trimmed(
+    obj: V, *, labels: Iterable[str] = (), annotations: Iterable[str] = (), **changes: Any
+) -> V:
+    """With only these labels and annotations, and the pause annotation.
+
+    Keys that a feature does not read would cost memory, and their changes a reconcile.
+    """
+    meta = obj.metadata
+    return with_metadata(
+        obj,
+        labels=only(meta.labels, labels),
+        annotations=only(meta.annotations, (*annotations, PAUSED)),
+        **changes,
+    )
 
 
 def reached(position: str, version: str) -> bool:

@@ -5,6 +5,7 @@ import copy
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -30,6 +31,9 @@ Query = Sequence[tuple[str, str]]
 _IN_CALL_SECONDS = 5
 _LINES_PER_TURN = 200
 _NO_ANSWER = (aiohttp.ClientError, TimeoutError, OSError)
+# `labels` validates and takes a lock on every call.
+_requests = cache(metrics.REQUESTS.labels)
+_request_time = cache(metrics.REQUEST_TIME.labels)
 
 
 class Request(NamedTuple):
@@ -101,7 +105,7 @@ class Transport:
         # Requests queue here, not in the pool, so that no wait lies between guard and send.
         self._slots = asyncio.Semaphore(connections)
         self._host = urlsplit(self.url).netloc.rpartition("@")[2]
-        metrics.REQUESTS.labels("200", "GET", self._host)
+        _requests(200, "GET", self._host)
 
     async def close(self) -> None:
         await self._session.close()
@@ -135,14 +139,14 @@ class Transport:
 
     async def _attempt(self, request: Request) -> bytes:
         attributes = {"http.request.method": request.method, "url.path": request.path}
-        with traces.child_span(f"{request.method} {request.label}", attributes) as span:
+        with traces.child_span(f"{request.method} {request.label}", attributes):
             async with self._slots:
                 started = time.perf_counter()
                 response = await self._open(request, self._timeout)
-                span.set_attribute("http.response.status_code", response.status)
+                traces.annotate("http.response.status_code", response.status)
                 body = await self._read(request, response)
             elapsed = time.perf_counter() - started
-            metrics.REQUEST_TIME.labels(request.method, self._host).observe(elapsed)
+            _request_time(request.method, self._host).observe(elapsed)
             if response.status >= 300:
                 raise self._error(request, response, body)
             return body
@@ -176,9 +180,9 @@ class Transport:
         except _NO_ANSWER as error:
             if isinstance(error.__cause__, errors.WriteRefused):
                 raise error.__cause__ from None
-            metrics.REQUESTS.labels("<error>", request.method, self._host).inc()
+            _requests("<error>", request.method, self._host).inc()
             raise self._unreachable(request, error) from None
-        metrics.REQUESTS.labels(str(response.status), request.method, self._host).inc()
+        _requests(response.status, request.method, self._host).inc()
         return response
 
     async def _read(self, request: Request, response: aiohttp.ClientResponse) -> bytes:

@@ -56,9 +56,19 @@ class Context:
         return store
 
     def controller(
-        self, name: str, kind: str, reconcile: Reconcile, *, first_retry: float = 0.005
+        self,
+        name: str,
+        kind: str,
+        reconcile: Reconcile,
+        *,
+        first_retry: float = 0.005,
+        one_pass: bool = False,
     ) -> Controller:
-        """Raise `first_retry` for a controller that calls a metered API."""
+        """Raise `first_retry` for a controller that calls a metered API.
+
+        Set `one_pass` if a reconcile that succeeds leaves nothing for a second one to do. Its own
+        writes then do not queue its key again.
+        """
         controller = Controller(
             name,
             kind,
@@ -67,6 +77,7 @@ class Context:
             workers=self.service.workers,
             timeout=self.service.reconcile_timeout,
             backoff=Backoff(first_retry, self.service.max_backoff),
+            one_pass=one_pass,
         )
         controller.needs(*self.rivals)
         self.controllers.append(controller)

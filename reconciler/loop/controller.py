@@ -52,6 +52,7 @@ class Controller:
         workers: int,
         timeout: float,
         backoff: Backoff,
+        one_pass: bool = False,
     ) -> None:
         self.name = name
         self._kind = kind
@@ -60,6 +61,7 @@ class Controller:
         self._workers = workers
         self._timeout = timeout
         self._backoff = backoff
+        self._one_pass = one_pass
         self._gates: list[Gate] = []
         self._subscriptions: list[Callable[[], None]] = []
         self._meters = Meters(name, workers)
@@ -172,10 +174,16 @@ class Controller:
         finish()
 
     def _finish(self, key: Key, priority: Priority, result: _Result, written: list[Write]) -> None:
-        for cause, urgency in self._busy.pop(key).items():
+        causes = self._busy.pop(key)
+        if result.failed:
             # A reconcile that reports its failure in status would otherwise wake itself for ever.
-            if not (result.failed and _is_echo(cause, written)):
-                self._queue.add(key, urgency)
+            causes = {cause: causes[cause] for cause in causes if not _is_echo(cause, written)}
+        elif self._one_pass:
+            for write in written:
+                if write.outcome is Outcome.STORED:
+                    causes.pop((write.uid, write.version), None)
+        for urgency in causes.values():
+            self._queue.add(key, urgency)
         if result.delay is not None:
             self._queue.add(key, priority, result.delay)
         self._queue.done(key)
@@ -189,7 +197,7 @@ class Controller:
         }
         writes.journal.set(written)
         logs.fields.set(fields)
-        with traces.span(f"reconcile {self.name}", fields, outbound=False) as span:
+        with traces.span(f"reconcile {self.name}", fields, outbound=False):
             deadline = asyncio.timeout(self._timeout)
             try:
                 async with deadline:
@@ -199,7 +207,7 @@ class Controller:
             else:
                 self._backoff.forget(key)
                 result = _Result("success" if delay is None else "requeue_after", delay)
-            span.set_attribute("result", result.label)
+            traces.annotate("result", result.label)
         return result
 
     def _failed(self, key: Key, error: Exception, *, timed_out: bool) -> _Result:

@@ -1,6 +1,15 @@
 """One feature's cached view of a kind, with indexes and change notices."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+import asyncio
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -11,6 +20,8 @@ from reconciler.kube.objects import Key, Object, Ref, V, metadata_view, with_met
 from reconciler.telemetry.logs import log
 
 H = TypeVar("H", bound=Hashable)
+
+_OBJECTS_PER_TURN = 200
 
 
 class Broken(NamedTuple):
@@ -94,6 +105,14 @@ class Store(Generic[V]):
     def __iter__(self) -> Iterator[V]:
         """Over a snapshot, so the loop's body may await."""
         return iter(list(self._items.values()))
+
+    async def unhurried(self) -> AsyncIterator[V]:
+        """Iterate, letting other tasks run: a pass over a large fleet would hold up an edit."""
+        for count, key in enumerate(list(self._items), 1):
+            if (obj := self._items.get(key)) is not None:
+                yield obj
+            if count % _OBJECTS_PER_TURN == 0:
+                await asyncio.sleep(0)
 
     def __len__(self) -> int:
         return len(self._items)

@@ -1,22 +1,18 @@
 """Spans over OTLP. Until an endpoint is configured, OpenTelemetry is not even imported."""
 
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from reconciler import __version__
 from reconciler.settings import BadSettings, Settings, boolean, choice, setting, settings_class
+from reconciler.telemetry.spans import Attributes, Span, current
 
 if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import SpanExporter
-    from opentelemetry.trace import Tracer
+    from reconciler.telemetry.otlp import Pipeline
 
-Attributes = Mapping[str, str | int | bool]
-
-# A hung collector blocks the provider's shutdown for 30 s, longer than a pod's grace.
+# A hung collector blocks the SDK's shutdown for 30 s, longer than a pod's grace.
 _FLUSH_SECONDS = 2.0
 _protocol = choice("http/protobuf", "grpc")
 
@@ -55,101 +51,54 @@ def _is_http(url: str) -> bool:
         return False
 
 
-class Span(Protocol):
-    def set_attribute(self, key: str, value: Any) -> None: ...
-
-
-class _NoSpan:
-    def set_attribute(self, key: str, value: Any) -> None:
-        pass
-
-
-_NO_SPAN: AbstractContextManager[Span] = nullcontext(_NoSpan())
-_provider: "TracerProvider | None" = None
-_tracer: "Tracer | None" = None
+_NO_SPAN = nullcontext()
+_pipeline: "Pipeline | None" = None
 
 
 def configure(settings: TraceSettings) -> None:
-    global _provider, _tracer
+    global _pipeline
     if not settings.enabled:
         return
-    from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-    from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    from reconciler.telemetry.otlp import Pipeline
 
-    ours = Resource.create({"service.name": "reconciler", "service.version": __version__})
     try:
-        resource = ours.merge(OTELResourceDetector().detect())
-        _provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-        _provider.add_span_processor(BatchSpanProcessor(_exporter(settings)))
+        _pipeline = Pipeline(grpc=settings.grpc)
     except Exception as error:
         raise BadSettings([f"OTEL_*: the OpenTelemetry SDK refused them: {error}"]) from error
-    _tracer = _provider.get_tracer("reconciler", __version__)
-
-
-def _exporter(settings: TraceSettings) -> "SpanExporter":
-    if settings.grpc:
-        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as grpc
-
-        return grpc.OTLPSpanExporter()
-    from opentelemetry.exporter.otlp.proto.http import trace_exporter as http
-
-    return http.OTLPSpanExporter()
 
 
 def shutdown() -> None:
-    if _provider is not None:
-        flush = threading.Thread(target=_provider.shutdown, daemon=True)
+    if _pipeline is not None:
+        flush = threading.Thread(target=_pipeline.shutdown, daemon=True)
         flush.start()
         flush.join(_FLUSH_SECONDS)
 
 
 def span(
-    name: str, attributes: Attributes | None = None, *, outbound: bool = True
-) -> AbstractContextManager[Span]:
+    name: str, attributes: Attributes, *, outbound: bool = True
+) -> AbstractContextManager[object]:
     """A span under the current one. An exception marks it failed, by its type alone."""
-    return _NO_SPAN if _tracer is None else _span(_tracer, name, attributes, outbound)
+    return _NO_SPAN if _pipeline is None else Span(_pipeline, name, attributes, outbound)
 
 
-def child_span(name: str, attributes: Attributes) -> AbstractContextManager[Span]:
+def child_span(name: str, attributes: Attributes) -> AbstractContextManager[object]:
     """As `span`, but only within a trace: Lease renewals and lists would be noise."""
-    return span(name, attributes) if current_ids() else _NO_SPAN
+    return _NO_SPAN if current.get() is None else span(name, attributes)
 
 
-@contextmanager
-def _span(
-    tracer: "Tracer", name: str, attributes: Attributes | None, outbound: bool
-) -> Iterator[Span]:
-    from opentelemetry.trace import SpanKind, StatusCode
-
-    with tracer.start_as_current_span(
-        name,
-        kind=SpanKind.CLIENT if outbound else SpanKind.INTERNAL,
-        attributes=attributes,
-        # An exception's text can quote whatever was being handled.
-        record_exception=False,
-        set_status_on_exception=False,
-    ) as current:
-        try:
-            yield current
-        except Exception as error:
-            current.set_status(StatusCode.ERROR, type(error).__name__)
-            raise
+def annotate(key: str, value: str | int) -> None:
+    """Add an attribute to the current span."""
+    if (within := current.get()) is not None:
+        within.attributes[key] = value
 
 
 def mark_failed(error: BaseException) -> None:
     """Mark the current span failed, for an error that is handled within it."""
-    if _tracer is not None:
-        from opentelemetry.trace import StatusCode, get_current_span
-
-        get_current_span().set_status(StatusCode.ERROR, type(error).__name__)
+    if (within := current.get()) is not None:
+        within.fail(error)
 
 
 def current_ids() -> tuple[int, int] | None:
     """The trace and the span that we are in."""
-    if _tracer is None:
-        return None
-    from opentelemetry.trace import get_current_span
-
-    context = get_current_span().get_span_context()
-    return (context.trace_id, context.span_id) if context.is_valid else None
+    within = current.get()
+    return None if within is None else (within.trace_id, within.span_id)

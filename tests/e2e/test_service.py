@@ -233,4 +233,4 @@ async def test_dashboard_metrics_exist_from_the_start_and_a_heartbeat_wakes_noth
     await annotate(kube, "last", {AGGREGATES: "x"})
     await synced(kube, "last", aggregates=["x", "z1"])
     await service.idle()
-    assert await service.metric("workqueue_adds_total") - before == 2  # The edit and its echo.
+    assert await service.metric("workqueue_adds_total") - before == 1  # The edit alone.

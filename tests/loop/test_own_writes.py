@@ -149,3 +149,40 @@ async def test_the_echo_of_a_failing_reconciles_write_does_not_cut_its_backoff(w
     await wire.put("a", theirs="1")
     await eventually(lambda: len(seen) > 1)
     assert seen[1].data == {"error": "1", "theirs": "1"}
+
+
+@pytest.mark.parametrize(("one_pass", "runs"), [(False, 2), (True, 1)])
+async def test_a_write_runs_its_key_again_unless_one_pass_is_enough(wire, one_pass, runs):
+    store, _ = wire.watch()
+    seen = []
+
+    async def reconcile(key):
+        seen.append(store.get(key).data)
+        if "ours" not in seen[-1]:
+            await wire.api.patch(store.get(key), {"data": {"ours": "1"}})
+
+    controller = wire.controller(reconcile, one_pass=one_pass)
+    controller.watch(store)
+    await wire.synced()
+    await wire.put("a")
+    await wire.sees(store, "a", ours="1")
+    await eventually(lambda: controller.remembered_keys() == 0)
+    assert len(seen) == runs
+
+
+async def test_one_pass_does_not_miss_an_edit_that_arrives_with_its_echo(wire):
+    store, _ = wire.watch()
+    seen = []
+
+    async def reconcile(key):
+        seen.append(store.get(key).data)
+        if len(seen) == 1:
+            await wire.api.patch(store.get(key), {"data": {"ours": "1"}})
+            await wire.put("a", theirs="1")
+            await wire.sees(store, "a", ours="1", theirs="1")
+
+    wire.controller(reconcile, one_pass=True).watch(store)
+    await wire.synced()
+    await wire.put("a")
+    await eventually(lambda: len(seen) > 1)
+    assert seen == [{}, {"ours": "1", "theirs": "1"}]

@@ -22,7 +22,7 @@ from reconciler.features.hypervisors.views import (
 )
 from reconciler.kube.conditions import status_of, with_condition
 from reconciler.kube.kinds import FINISHED_PHASES
-from reconciler.kube.objects import JSON, Key
+from reconciler.kube.objects import JSON, Key, only
 from reconciler.kube.taints import has_taint
 
 # The false ones are sent too: left out, the CRD would default two of them to true.
@@ -60,11 +60,6 @@ def _wanted_spec(node: Node) -> JSON:
     return spec
 
 
-def _wanted_labels(node: Node, keys: Iterable[str]) -> dict[str, str]:
-    labels = node.labels
-    return {key: labels[key] for key in keys if key in labels}
-
-
 def creation(node: Node, label_keys: Iterable[str]) -> JSON | None:
     """The Hypervisor to create, or None while the Node waits for its dependents to go."""
     if "foregroundDeletion" in node.metadata.finalizers:
@@ -74,7 +69,7 @@ def creation(node: Node, label_keys: Iterable[str]) -> JSON | None:
         spec["maintenance"] = TERMINATION
     metadata = {
         "name": node.name,
-        "labels": _wanted_labels(node, label_keys),
+        "labels": only(node.labels, label_keys),
         "ownerReferences": [node.as_owner()],
     }
     return {"metadata": metadata, "spec": spec}
@@ -105,7 +100,7 @@ def update(node: Node, hypervisor: Hypervisor, label_keys: Iterable[str]) -> JSO
     """The merge patch for labels and spec; empty if there is nothing to change."""
     patch: JSON = {}
     present = hypervisor.labels
-    wanted = _wanted_labels(node, label_keys)
+    wanted = only(node.labels, label_keys)
     if labels := {key: value for key, value in wanted.items() if present.get(key) != value}:
         patch["metadata"] = {"labels": labels}
     if not spec_is_frozen(hypervisor) and (spec := spec_changes(node, hypervisor)):

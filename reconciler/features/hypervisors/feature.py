@@ -7,7 +7,7 @@ from reconciler.features.hypervisors import decisions, explain, views
 from reconciler.features.hypervisors.settings import HypervisorSettings
 from reconciler.features.hypervisors.views import HYPERVISORS, Hypervisor, Node, Pod
 from reconciler.kube.kinds import NODES, PODS
-from reconciler.kube.objects import PAUSED, Key, V, now, with_metadata
+from reconciler.kube.objects import Key, V, now, trimmed
 from reconciler.kube.selectors import Field, Selector
 from reconciler.loop.context import Context
 from reconciler.loop.feature import READ, Feature, Right
@@ -16,7 +16,7 @@ from reconciler.loop.findings import Finding, paused
 # Upstream's name. One that starts with `kubectl` would get the Hypervisor marked as tainted.
 _MANAGER = "hypervisor"
 _AGENT_POLL_SECONDS = 10
-_ANNOTATIONS = (views.AGGREGATES, views.CUSTOM_TRAITS, PAUSED)
+_ANNOTATIONS = (views.AGGREGATES, views.CUSTOM_TRAITS)
 
 
 class Hypervisors(Feature[HypervisorSettings]):
@@ -41,19 +41,12 @@ class Hypervisors(Feature[HypervisorSettings]):
         compute = Selector.parse(views.VIRT_DRIVER) & settings.selector
         self._nodes = ctx.watch(Node, labels=compute, trim=self._trim_node)
         self._hypervisors = ctx.watch(Hypervisor, trim=self._trim)
-        controller = ctx.controller("hypervisors", "Node", self._reconcile)
+        controller = ctx.controller("hypervisors", "Node", self._reconcile, one_pass=True)
         controller.watch(self._nodes)
         controller.watch(self._hypervisors)
 
     def _trim(self, obj: V) -> V:
-        """Keys that we do not read would cost memory, and their changes a reconcile."""
-        labels, annotations = obj.metadata.labels, obj.metadata.annotations
-        return with_metadata(
-            obj,
-            labels={key: labels[key] for key in self._read_labels if key in labels},
-            annotations={key: annotations[key] for key in _ANNOTATIONS if key in annotations},
-            owner_references=(),
-        )
+        return trimmed(obj, labels=self._read_labels, annotations=_ANNOTATIONS, owner_references=())
 
     def _trim_node(self, node: Node) -> Node:
         status = views.NodeStatus(
@@ -85,7 +78,7 @@ class Hypervisors(Feature[HypervisorSettings]):
                 return None
             # Without our field manager, so that it does not come to own the defaults.
             hypervisor = await api.create(Hypervisor, body)
-        elif patch := decisions.update(node, hypervisor, self._label_keys):
+        if patch := decisions.update(node, hypervisor, self._label_keys):
             hypervisor = await api.patch(hypervisor, patch, manager=_MANAGER)
         agents = await self._agents(node, hypervisor)
         if status := decisions.status_update(node, hypervisor, agents, now()):
@@ -103,7 +96,7 @@ class Hypervisors(Feature[HypervisorSettings]):
     async def explain(self) -> Iterable[Finding]:
         found: list[Finding] = []
         at = now()
-        for node in self._nodes:
+        async for node in self._nodes.unhurried():
             if (key := node.key) in self._hypervisors.broken:
                 continue
             hypervisor = self._hypervisors.get(key)

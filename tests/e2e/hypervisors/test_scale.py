@@ -36,8 +36,8 @@ async def test_five_thousand_nodes_cost_two_writes_each_and_under_130_mib(own_pl
         await annotate(kube, node_name(0), {AGGREGATES: "last"})
         await synced(kube, node_name(0), aggregates=["last", "z0"])
         await service.idle()
-        # The edit that follows the heartbeats on their stream, and its echo.
-        assert await service.metric("controller_runtime_reconcile_total") - before == 2
+        # The edit that follows the heartbeats on their stream.
+        assert await service.metric("controller_runtime_reconcile_total") - before == 1
         peaks = [service.rss(peak=True)]
 
         mark = own_plane.audit.mark()

@@ -58,7 +58,7 @@ class Transport:
         self, method: str, path: str, query: Query = None, body: JSON | None = None
     ) -> JSON:
         name = f"hetzner {method} {re.sub('[0-9]+', '{id}', path)}"
-        with traces.span(name, {"http.request.method": method, "url.path": path}) as span:
+        with traces.span(name, {"http.request.method": method, "url.path": path}):
             try:
                 return await asyncio.get_running_loop().run_in_executor(
                     self._threads, self._send, method, path, query, body
@@ -66,7 +66,7 @@ class Transport:
             except CloudError as error:
                 if error.correlation_id and not isinstance(error, NotFound):
                     trail = {"error": str(error), "correlation_id": error.correlation_id}
-                    span.set_attribute("hetzner.correlation_id", error.correlation_id)
+                    traces.annotate("hetzner.correlation_id", error.correlation_id)
                     log.warning("Hetzner refused a request", **trail)
                 raise
 
