@@ -20,7 +20,17 @@ from reconciler.features.hetzner.specs import (
 from reconciler.kube import conditions
 from reconciler.kube.conditions import Conditions
 from reconciler.kube.kinds import NODES
-from reconciler.kube.objects import PAUSED, Key, Object, Resource, V, View, with_metadata
+from reconciler.kube.objects import (
+    PAUSED,
+    Key,
+    Object,
+    Resource,
+    V,
+    View,
+    only,
+    trimmed,
+    with_metadata,
+)
 from reconciler.kube.taints import Taints
 
 CLASSES = Resource(f"{GROUP}/v1", CLASS_KIND, "hcloudnodeclasses", namespaced=False)
@@ -175,21 +185,17 @@ class Node(Object, frozen=True):
         return IS_READY in self.status.conditions
 
 
-def only(entries: dict[str, str], *wanted: str) -> dict[str, str]:
-    return {key: entries[key] for key in wanted if key in entries}
-
-
 def trim_annotations(obj: V) -> V:
     """`kubectl apply` leaves a copy of the spec in an annotation, user data and all."""
-    kept = only(obj.annotations, PAUSED, keys.HASH, keys.HASH_VERSION, keys.ROLL)
+    kept = only(obj.annotations, (PAUSED, keys.HASH, keys.HASH_VERSION, keys.ROLL))
     return with_metadata(obj, annotations=kept)
 
 
 def trim_node(node: Node) -> Node:
     labels = (keys.REGISTERED, keys.INITIALIZED, keys.DO_NOT_SYNC_TAINTS, keys.NO_LOAD_BALANCERS)
-    return with_metadata(
+    return trimmed(
         replace(node, status=replace(node.status, conditions=(IS_READY,) * node.ready)),
-        labels=only(node.labels, keys.CLASS, *labels),
-        annotations=only(node.annotations, PAUSED, keys.DO_NOT_DISRUPT, keys.TAINTED),
+        labels=(keys.CLASS, *labels),
+        annotations=(keys.DO_NOT_DISRUPT, keys.TAINTED),
         owner_references=(),
     )

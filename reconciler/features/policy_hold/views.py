@@ -3,7 +3,7 @@
 import msgspec
 
 from reconciler.kube.kinds import NAMESPACES, NETWORK_POLICIES, PODS
-from reconciler.kube.objects import JSON, PAUSED, PREFIX, Object, V, View, with_metadata
+from reconciler.kube.objects import JSON, PREFIX, Object, V, View, trimmed, with_metadata
 from reconciler.kube.selectors import EVERYTHING, Selector
 
 OPT_IN = PREFIX + "hold-until-drained"
@@ -51,12 +51,7 @@ class Pod(Object, frozen=True):
 
 
 def trim(obj: V) -> V:
-    return with_metadata(
-        obj,
-        labels={OPT_IN: obj.labels[OPT_IN]} if OPT_IN in obj.labels else {},
-        annotations={PAUSED: "true"} if obj.paused else {},
-        owner_references=(),
-    )
+    return trimmed(obj, labels=(OPT_IN,), owner_references=())
 
 
 def trim_pod(pod: Pod) -> Pod:

@@ -12,13 +12,11 @@ from reconciler.features.sandboxes.scaling import status as pool_status
 from reconciler.features.sandboxes.settings import SandboxSettings
 from reconciler.features.sandboxes.views import ConfigMap, Job, Pod, Pool, Sandbox, Snapshot
 from reconciler.kube import errors
-from reconciler.kube.objects import PAUSED, Key, V, with_metadata
+from reconciler.kube.objects import Key, V, trimmed, with_metadata
 from reconciler.kube.selectors import Selector, named
 from reconciler.loop.context import Context
 from reconciler.loop.store import Change, Store
 
-_POD_LABELS = (views.POOL_NAME, views.POOL_REVISION, views.EVICT)
-_POD_ANNOTATIONS = (views.RESTART_RECORD, PAUSED)
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
@@ -28,10 +26,10 @@ def _is_ours(pod: Pod) -> bool:
 
 def _trim_pod(pod: Pod) -> Pod:
     conditions = (views.POD_READY,) if views.POD_READY in pod.status.conditions else ()
-    return with_metadata(
+    return trimmed(
         replace(pod, status=replace(pod.status, conditions=conditions)),
-        labels={key: pod.labels[key] for key in _POD_LABELS if key in pod.labels},
-        annotations={k: pod.annotations[k] for k in _POD_ANNOTATIONS if k in pod.annotations},
+        labels=(views.POOL_NAME, views.POOL_REVISION, views.EVICT),
+        annotations=(views.RESTART_RECORD,),
     )
 
 

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from reconciler.kube.kinds import CONFIG_MAPS, NODES, PODS
-from reconciler.kube.objects import PAUSED, PREFIX, Object, V, View, with_metadata
+from reconciler.kube.objects import PREFIX, Object, V, View, trimmed
 from reconciler.kube.taints import Taints
 
 CLASS = "cocoonstack.io/snapshot-cpu-class"
@@ -68,13 +68,7 @@ class ClassMap(Object, frozen=True):
 
 
 def trim(obj: V) -> V:
-    return with_metadata(
-        obj,
-        labels={CLASS: obj.labels[CLASS]} if CLASS in obj.labels else {},
-        annotations={PAUSED: "true"} if obj.paused else {},
-        finalizers=(),
-        owner_references=(),
-    )
+    return trimmed(obj, labels=(CLASS,), finalizers=(), owner_references=())
 
 
 def trim_pod(pod: Pod) -> Pod:

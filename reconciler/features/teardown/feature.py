@@ -26,7 +26,7 @@ from reconciler.features.teardown.views import (
 from reconciler.kube import conditions, errors
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import DEPLOYMENTS, NAMESPACES, PODS, REPLICA_SETS
-from reconciler.kube.objects import Key, Meta, Object, V, now, with_metadata
+from reconciler.kube.objects import Key, Meta, Object, V, now, trimmed
 from reconciler.kube.selectors import named
 from reconciler.loop.context import Context
 from reconciler.loop.feature import READ, Check, Feature, Mark, Right
@@ -40,7 +40,7 @@ _STOP_OPERATOR = f"scale {views.OPERATOR} to zero, and stop whatever would scale
 
 
 def _bare(obj: V) -> V:
-    return with_metadata(obj, labels={}, annotations={}, finalizers=(), owner_references=())
+    return trimmed(obj, finalizers=(), owner_references=())
 
 
 def _the_config(_obj: Object) -> list[Key]:

@@ -10,9 +10,9 @@ import attrs
 from msgspec.structs import replace
 
 from reconciler.features.hetzner import keys
-from reconciler.features.hetzner.views import IS_READY, Flag, only, period
+from reconciler.features.hetzner.views import IS_READY, Flag, period
 from reconciler.kube.kinds import FINISHED_PHASES, PODS
-from reconciler.kube.objects import JSON, Object, Owner, Resource, View, with_metadata
+from reconciler.kube.objects import JSON, Object, Owner, Resource, View, only, with_metadata
 from reconciler.kube.selectors import Field, Selector
 from reconciler.kube.taints import Toleration
 
@@ -79,7 +79,7 @@ def _shared_map(items: tuple[tuple[str, str], ...]) -> dict[str, str]:
 
 def trim_pod(pod: Pod) -> Pod:
     """Any pod may turn out to be on a node of ours, so all are kept, with equal parts shared."""
-    annotations = only(pod.annotations, keys.DO_NOT_DISRUPT)
+    annotations = only(pod.annotations, [keys.DO_NOT_DISRUPT])
     tolerations = tuple(each for each in pod.spec.tolerations if each.tolerates(keys.DISRUPTED))
     started = pod.status.start_time if annotations else None
     status = PodStatus(started, (IS_READY,) * (IS_READY in pod.status.conditions))
