@@ -6,7 +6,7 @@ import uvloop
 from bench import all_features, sandboxes, startup, versus_kopf
 
 _nodes = click.option("--nodes", default=5000, show_default=True)
-_rounds = click.option("--rounds", default=3, show_default=True, help="Figures are medians.")
+_rounds = click.option("--rounds", default=5, show_default=True, help="Figures are medians.")
 
 
 @click.group()

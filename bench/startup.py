@@ -1,47 +1,57 @@
 """An edit's latency while start-up items are queued, and what tracing every reconcile costs."""
 
+import asyncio
 import statistics
 
-from bench.rig import MIB, cpu, quiet, rig, table
+from bench.rig import MIB, Rig, cpu, quiet, rig, table
 from fakes.collector import FakeCollector
+from fakes.service import Service
 from fakes.waiting import eventually
 
 _EDITS = 20
 
 
 async def run(nodes: int, rounds: int) -> None:
-    async with rig(nodes, "hypervisor") as fleet, FakeCollector() as collector:
+    # A machine's speed can drift by more than tracing costs, so the two syncs run side by side,
+    # each on a cluster of its own.
+    async with (
+        rig(nodes, "hypervisor") as fleet,
+        rig(nodes, "hypervisor") as twin,
+        FakeCollector() as collector,
+    ):
         plain = await fleet.services("hypervisors", start=False)
-        traced = await fleet.services(
-            "hypervisors", env=collector.environment("http/protobuf"), start=False
-        )
-        rows: dict[str, list[tuple[float, ...]]] = {"off": [], "on": []}
+        traced = await twin.services("hypervisors", env=collector.environment(), start=False)
+        runs = []
         for _ in range(rounds):
-            for tracing, service in zip(rows, (plain, traced), strict=True):
-                seconds = await fleet.first_sync(service)
-                await quiet(service)
-                if tracing == "on":  # The last batch counts too.
-                    await eventually(lambda: _calls(collector) >= 2 * nodes)
-                    collector.spans.clear()
-                rows[tracing].append((seconds, cpu(service), service.rss() / MIB))
-                service.kill()
+            await asyncio.gather(fleet.forget_hypervisors(), twin.forget_hypervisors())
+            await asyncio.gather(fleet.first_sync(plain), twin.first_sync(traced))
+            await eventually(lambda: _calls(collector) >= 2 * nodes)  # The last batch counts too.
+            collector.spans.clear()
+            await asyncio.gather(quiet(plain), quiet(traced))
+            off, on = cpu(plain), cpu(traced)
+            runs.append((off, on, 100 * (on / off - 1), plain.rss() / MIB, traced.rss() / MIB))
+            plain.kill()
+            traced.kill()
+        table(
+            ("Round", "CPU (s)", "Traced (s)", "More CPU (%)", "Memory (MiB)", "Traced (MiB)"),
+            [
+                *((number, *figures) for number, figures in enumerate(runs, 1)),
+                ("median", *map(statistics.median, zip(*runs, strict=True))),
+            ],
+        )
+        await _edits_behind_the_queue(fleet, plain)
 
-        await fleet.forget_hypervisors()
-        await plain.restart()
-        latencies, depths = [], []
-        async with fleet.editor() as edit:
-            for number in range(nodes - _EDITS, nodes):
-                depths.append(await plain.metric("workqueue_depth", priority="-100"))
-                latencies.append(await edit(number) * 1e3)
 
-    medians = {k: [*map(statistics.median, zip(*v, strict=True))] for k, v in rows.items()}
-    table(
-        ("Tracing", "First sync (s)", "CPU (s)", "Memory (MiB)"),
-        ((tracing, *figures) for tracing, figures in medians.items()),
-    )
-    print(f"\nTracing costs {medians['on'][1] / medians['off'][1] - 1:.0%} more CPU.")
+async def _edits_behind_the_queue(fleet: Rig, service: Service) -> None:
+    await fleet.forget_hypervisors()
+    await service.restart()
+    latencies, depths = [], []
+    async with fleet.editor() as edit:
+        for number in range(fleet.nodes - _EDITS, fleet.nodes):
+            depths.append(await service.metric("workqueue_depth", priority="-100"))
+            latencies.append(await edit(number) * 1e3)
     print(
-        f"An edit behind {min(depths):.0f} to {max(depths):.0f} start-up items takes "
+        f"\nAn edit behind {min(depths):.0f} to {max(depths):.0f} start-up items takes "
         f"{statistics.median(latencies):.0f} ms (median of {_EDITS}; at most {max(latencies):.0f})."
     )
 

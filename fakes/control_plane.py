@@ -214,6 +214,7 @@ class ControlPlane:
             f"--initial-advertise-peer-urls=http://{peer.address}",
             f"--initial-cluster=default=http://{peer.address}",
             "--unsafe-no-fsync",
+            f"--quota-backend-bytes={8 << 30}",  # The largest benchmarks outgrow the 2 GiB default.
             "--heartbeat-interval=50",
             "--election-timeout=250",  # A lone member waits this long to elect itself.
         ).wait_until(lambda: _answers(http.client.HTTPConnection(self._etcd.address), "/health"))
