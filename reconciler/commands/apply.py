@@ -7,9 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from reconciler.commands.schemas import with_defaults
-from reconciler.kube.objects import JSON, Key, Resource, timestamp
-
-LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+from reconciler.kube.objects import JSON, LAST_APPLIED, Key, Resource, timestamp
 
 # Of the metadata, the rest is the server's, and stale in a file that `kubectl get` wrote.
 _OURS_TO_SET = ("labels", "annotations", "finalizers", "ownerReferences")

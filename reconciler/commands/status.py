@@ -16,6 +16,7 @@ from reconciler.loop import lease
 from reconciler.loop.findings import Finding, Progress
 from reconciler.loop.lease import Lease
 from reconciler.wiring import Runtime
+from reconciler.words import counted
 
 _REFRESH_SECONDS = 1
 _COLUMNS = ("Object", "State", "Reason", "For", "Message", "What to do")
@@ -83,7 +84,7 @@ class _Report:
         at = now()
         for section in self.sections:
             count = len(section.findings)
-            tally = f"{count} finding{'s' * (count != 1)}" if count else "nothing to report"
+            tally = counted(count, "finding") if count else "nothing to report"
             yield Heading(f"{section.name}: {section.summary}; {tally}")
             yield from (Bar(str(roll.object), roll.done, roll.total) for roll in section.progress)
             rows = [

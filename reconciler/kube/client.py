@@ -126,6 +126,12 @@ class Client:
         items, _ = await self.scan(scope, lambda raw: _decode(view, raw, f"one of {scope}"))
         return items
 
+    async def list_if_served(self, view: type[V], labels: Selector = EVERYTHING) -> Sequence[V]:
+        """An absent kind counts as having no objects, so nothing destructive may rest on it."""
+        with suppress(errors.KindAbsent):
+            return await self.list(view, labels=labels)
+        return ()
+
     async def scan(
         self, scope: Scope, convert: Callable[[msgspec.Raw], T | None]
     ) -> tuple[Sequence[T], str]:

@@ -16,6 +16,7 @@ JSON = dict[str, Any]
 
 PREFIX = "reconciler.internal/"
 PAUSED = PREFIX + "paused"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class Key(NamedTuple):

@@ -48,5 +48,9 @@ class Backoff:
         self._failing[key] = state
         return delay
 
+    def next_delay(self, key: Hashable) -> float:
+        """The same, for a setback that no exception stands for."""
+        return self.delay_after(key, Failure()) or 0
+
     def forget(self, key: Hashable) -> None:
         self._failing.pop(key, None)

@@ -1,8 +1,7 @@
 """Runs a reconcile coroutine for each queued key, and maps its outcome to the queue."""
 
 import asyncio
-import math
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from reconciler.kube import errors, writes
 from reconciler.kube.objects import Key, Object, V
 from reconciler.kube.writes import Outcome, Write
 from reconciler.loop.backoff import Backoff
+from reconciler.loop.failures import Failures, gravest
 from reconciler.loop.gates import Gate, first_blocker
 from reconciler.loop.informers import Informers, Unseen
 from reconciler.loop.meters import Meters
@@ -24,8 +24,6 @@ Reconcile = Callable[[Key], Awaitable[float | None]]
 Raise `Failure` to retry with backoff and `Terminal` not to. A `Stale` error is routine: its
 object is read live and the key runs again.
 """
-
-_REPEAT_SECONDS = 600
 
 # What woke a key: an object's uid and version, or None for anything else.
 _Cause = tuple[str, str] | None
@@ -70,8 +68,7 @@ class Controller:
         """Keys that run or wait to see their writes, and what has woken each meanwhile."""
         self._idle: set[asyncio.Task[None]] = set()
         self._stopping = False
-        self._said: set[Hashable] = set()
-        self._said_until = -math.inf
+        self._failures = Failures(self._meters, timeout)
         self._meters.follow(
             depth=self._queue.depth,
             busy=self._busy.__len__,
@@ -211,7 +208,7 @@ class Controller:
         return result
 
     def _failed(self, key: Key, error: Exception, *, timed_out: bool) -> _Result:
-        error = _gravest(error)
+        error = gravest(error)
         delay = self._backoff.delay_after(key, error)
         if delay is not None:
             self._meters.retries.inc()
@@ -219,49 +216,8 @@ class Controller:
             log.debug("the object changed; deciding again", error=str(error))
             return _Result("requeue", delay, failed=True)
 
-        traces.mark_failed(error)
-        self._meters.errors.inc()
-        retry_in = None if delay is None else round(delay, 3)
-        if timed_out:
-            self._meters.timeouts.inc()
-            log.error("reconcile timed out", seconds=self._timeout, retry_in=retry_in)
-        elif isinstance(error, errors.Failure):
-            if delay is None:
-                self._meters.terminal_errors.inc()
-            say = log.error if self._is_news(key, error) else log.debug
-            say("reconcile failed", error=str(error), retry_in=retry_in)
-        else:
-            self._meters.panics.inc()
-            log.error("reconcile crashed", exc_info=error, retry_in=retry_in)
+        self._failures.report(key, error, delay, timed_out=timed_out)
         return _Result("error", delay, failed=True)
-
-    def _is_news(self, key: Key, error: errors.Failure) -> bool:
-        """False for a failure that was logged lately, so that a retry does not repeat it."""
-        # A missing right or a dead server fails every key alike, and is said once for all.
-        if isinstance(error, errors.Unreachable):
-            topic: Hashable = errors.Unreachable
-        elif isinstance(error, errors.Forbidden) and " cannot " in error.message:
-            topic = error.message.partition(" cannot ")[2]
-        else:
-            topic = (key, str(error))
-        now = asyncio.get_running_loop().time()
-        if now >= self._said_until:
-            self._said, self._said_until = set(), now + _REPEAT_SECONDS
-        news = topic not in self._said
-        self._said.add(topic)
-        return news
-
-
-def _gravest(error: Exception) -> Exception:
-    """The one error that stands for a TaskGroup's: a bug, else one that needs a retry."""
-    if not isinstance(error, ExceptionGroup):
-        return error
-    return min(
-        map(_gravest, error.exceptions),
-        key=lambda each: [
-            isinstance(each, kind) for kind in (errors.Failure, errors.Terminal, errors.Stale)
-        ],
-    )
 
 
 def _is_echo(cause: _Cause, written: list[Write]) -> bool:

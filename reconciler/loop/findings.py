@@ -1,7 +1,6 @@
 """What a feature has to say about an object. `status`, `plan` and a dry run all show these."""
 
 import enum
-from collections.abc import Iterable
 from datetime import datetime
 
 import attrs
@@ -51,13 +50,6 @@ class Finding:
     advice: str = attrs.field(default="", eq=False)
     """What a person can do about it."""
     since: datetime | None = attrs.field(default=None, eq=False)
-
-
-def some(names: Iterable[str], most: int = 10) -> str:
-    """Names for a message, which must stay readable however many there are."""
-    every = list(names)
-    rest = f" and {len(every) - most} more" if len(every) > most else ""
-    return ", ".join(every[:most]) + rest
 
 
 def paused(obj: Object) -> Finding:

@@ -14,6 +14,7 @@ from reconciler.kube.client import Client
 from reconciler.loop.context import Context
 from reconciler.loop.feature import Check, Feature, Mark, Right
 from reconciler.loop.findings import Finding, Progress
+from reconciler.words import counted
 
 # At this pace we take a thirtieth of what comes back while the allowance is low.
 _PROBE_SECONDS = 30
@@ -52,8 +53,8 @@ class Hetzner(Feature[HetznerSettings]):
         return f"{self.settings.mode} for {self.settings.cluster_name}"
 
     def summary(self) -> str:
-        fleet = self._fleet
-        return f"{self.settings.mode}, {len(fleet.pools)} NodePools, {len(fleet.claims)} NodeClaims"
+        pools, claims = len(self._fleet.pools), len(self._fleet.claims)
+        return f"{self.settings.mode}, {counted(pools, 'NodePool')}, {counted(claims, 'NodeClaim')}"
 
     async def explain(self) -> Iterable[Finding]:
         evidence = self._fleet.evidence()

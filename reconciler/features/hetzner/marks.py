@@ -1,6 +1,6 @@
 """What either mode leaves on objects, for `reconciler release`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 
 from reconciler.features.hetzner import keys, outcomes
@@ -8,8 +8,8 @@ from reconciler.features.hetzner.companion.decisions import unmarked
 from reconciler.features.hetzner.views import DISRUPTION, Claim, Node, Pool
 from reconciler.kube import conditions, errors
 from reconciler.kube.client import Client
-from reconciler.kube.objects import JSON, Object, V
-from reconciler.kube.selectors import EVERYTHING, Selector
+from reconciler.kube.objects import JSON, Object
+from reconciler.kube.selectors import Selector
 from reconciler.kube.taints import without_taint
 from reconciler.loop.feature import Mark
 
@@ -33,23 +33,17 @@ def untainted(node: Node) -> JSON:
 
 
 async def find(api: Client) -> list[Mark]:
-    claims = [claim for claim in await _list(api, Claim) if claim.ours]
-    pools = await _list(api, Pool)
+    claims = [claim for claim in await api.list_if_served(Claim) if claim.ours]
+    pools = await api.list_if_served(Pool)
     found = [mark for claim in claims for mark in _on_claim(claim)]
     found += [mark for pool in pools for mark in _annotations(pool, keys.ROLL)]
     # Companion mode has no right to Nodes, and has left nothing on them.
     with suppress(errors.Forbidden):
-        for node in await _list(api, Node, Selector.parse(keys.CLASS)):
+        for node in await api.list_if_served(Node, Selector.parse(keys.CLASS)):
             if keys.TAINTED in node.annotations:
                 found.append(Mark(node, f"taint {keys.DISRUPTED['key']}", untainted(node)))
             found += _finalizer(node)
     return found
-
-
-async def _list(api: Client, view: type[V], labels: Selector = EVERYTHING) -> Sequence[V]:
-    with suppress(errors.KindAbsent):
-        return await api.list(view, labels=labels)
-    return ()
 
 
 def _on_claim(claim: Claim) -> Iterator[Mark]:

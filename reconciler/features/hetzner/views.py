@@ -32,6 +32,7 @@ from reconciler.kube.objects import (
     with_metadata,
 )
 from reconciler.kube.taints import Taints
+from reconciler.kube.views import IS_READY, Flag
 
 CLASSES = Resource(f"{GROUP}/v1", CLASS_KIND, "hcloudnodeclasses", namespaced=False)
 POOLS = Resource("karpenter.sh/v1", "NodePool", "nodepools", namespaced=False)
@@ -157,16 +158,6 @@ class Claim(Object, frozen=True):
 class NodeSpec(View, frozen=True):
     provider_id: str = field(default="", name="providerID")
     taints: Taints = ()
-
-
-class Flag(View, frozen=True):
-    """A condition without its timestamps, so that a heartbeat is no change."""
-
-    type: str = ""
-    status: str = ""
-
-
-IS_READY = Flag(READY, "True")
 
 
 class NodeStatus(View, frozen=True):

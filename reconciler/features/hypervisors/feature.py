@@ -12,6 +12,7 @@ from reconciler.kube.selectors import Field, Selector
 from reconciler.loop.context import Context
 from reconciler.loop.feature import READ, Feature, Right
 from reconciler.loop.findings import Finding, paused
+from reconciler.words import counted
 
 # Upstream's name. One that starts with `kubectl` would get the Hypervisor marked as tainted.
 _MANAGER = "hypervisor"
@@ -66,7 +67,9 @@ class Hypervisors(Feature[HypervisorSettings]):
         return str(self.settings.selector)
 
     def summary(self) -> str:
-        return f"{len(self._nodes)} Nodes, {len(self._hypervisors)} Hypervisors"
+        return (
+            f"{counted(len(self._nodes), 'Node')}, {counted(len(self._hypervisors), 'Hypervisor')}"
+        )
 
     async def _reconcile(self, key: Key) -> float | None:
         api = self.ctx.api

@@ -4,6 +4,7 @@ from reconciler.kube.conditions import Conditions
 from reconciler.kube.kinds import NODES, PODS
 from reconciler.kube.objects import Object, Resource, View
 from reconciler.kube.taints import Taints, Toleration
+from reconciler.kube.views import Flag
 
 HYPERVISORS = Resource("kvm.cloud.sap/v1", "Hypervisor", "hypervisors", namespaced=False)
 
@@ -36,18 +37,13 @@ class Address(View, frozen=True):
     address: str = ""
 
 
-class NodeCondition(View, frozen=True):
-    type: str = ""
-    status: str = ""
-
-
 class NodeSpec(View, frozen=True):
     taints: Taints = ()
 
 
 class NodeStatus(View, frozen=True):
     addresses: tuple[Address, ...] = ()
-    conditions: tuple[NodeCondition, ...] = ()
+    conditions: tuple[Flag, ...] = ()
 
 
 class Node(Object, frozen=True):
@@ -57,7 +53,7 @@ class Node(Object, frozen=True):
 
     @property
     def terminating(self) -> bool:
-        return self.deleting or NodeCondition(TERMINATING, "True") in self.status.conditions
+        return self.deleting or Flag(TERMINATING, "True") in self.status.conditions
 
 
 class HypervisorSpec(View, frozen=True):

@@ -8,9 +8,10 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from reconciler.features.policy_hold.settings import HoldSettings
-from reconciler.features.policy_hold.views import OPT_IN, Namespace, Pod, Policy
+from reconciler.features.policy_hold.views import OPT_IN, Pod, Policy
 from reconciler.kube.kinds import FINISHED_PHASES
 from reconciler.kube.objects import Key
+from reconciler.kube.views import Namespace
 
 
 class Holder(NamedTuple):

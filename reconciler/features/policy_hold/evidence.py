@@ -5,10 +5,11 @@ from datetime import datetime
 from reconciler.features.policy_hold import decisions
 from reconciler.features.policy_hold.decisions import Holder
 from reconciler.features.policy_hold.settings import HoldSettings
-from reconciler.features.policy_hold.views import Namespace, Pod, Policy
+from reconciler.features.policy_hold.views import Pod, Policy
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import DAEMON_SETS, DEPLOYMENTS, JOBS, REPLICA_SETS, STATEFUL_SETS
 from reconciler.kube.objects import Key, Object, metadata_view, now
+from reconciler.kube.views import Namespace
 
 CONTROLLERS = (REPLICA_SETS, DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, JOBS)
 _BY_KIND = {(resource.group, resource.kind): resource for resource in CONTROLLERS}

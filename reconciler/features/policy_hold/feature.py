@@ -9,6 +9,7 @@ from reconciler.kube.kinds import NAMESPACES, NETWORK_POLICIES, PODS
 from reconciler.loop.context import Context
 from reconciler.loop.feature import READ, Feature, Mark, Right
 from reconciler.loop.findings import Finding
+from reconciler.words import counted
 
 
 class PolicyHold(Feature[HoldSettings]):
@@ -28,7 +29,8 @@ class PolicyHold(Feature[HoldSettings]):
     def summary(self) -> str:
         guarded = [policy for policy in self._hold.policies if policy.has_finalizer]
         deleted = sum(policy.deleting for policy in guarded)
-        return f"{len(guarded)} NetworkPolicies guarded, {deleted} of them deleted"
+        policies = counted(len(guarded), "NetworkPolicy", "NetworkPolicies")
+        return f"{policies} guarded, {deleted} of them deleted"
 
     async def explain(self) -> Iterable[Finding]:
         hold, own = self._hold, self.ctx.namespace

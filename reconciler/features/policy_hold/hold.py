@@ -6,12 +6,13 @@ from datetime import datetime
 from reconciler.features.policy_hold import decisions, evidence, views
 from reconciler.features.policy_hold.decisions import Holder
 from reconciler.features.policy_hold.settings import HoldSettings
-from reconciler.features.policy_hold.views import FINALIZER, Namespace, Pod, Policy
+from reconciler.features.policy_hold.views import FINALIZER, Pod, Policy
 from reconciler.kube import errors
 from reconciler.kube.objects import Key, now
+from reconciler.kube.views import Namespace
 from reconciler.loop.context import Context
-from reconciler.loop.findings import some
 from reconciler.telemetry.logs import log
+from reconciler.words import some
 
 # For what no store shows: a running pod, its controller, or the end of a failure.
 _POLL_SECONDS = 5

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from reconciler.kube.kinds import NAMESPACES, NETWORK_POLICIES, PODS
+from reconciler.kube.kinds import NETWORK_POLICIES, PODS
 from reconciler.kube.objects import JSON, PREFIX, Object, V, View, trimmed, with_metadata
 from reconciler.kube.selectors import EVERYTHING, Selector
 
@@ -29,10 +29,6 @@ class Policy(Object, frozen=True):
     @property
     def has_finalizer(self) -> bool:
         return FINALIZER in self.metadata.finalizers
-
-
-class Namespace(Object, frozen=True):
-    resource = NAMESPACES
 
 
 class PodSpec(View, frozen=True):

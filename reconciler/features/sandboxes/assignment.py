@@ -8,10 +8,11 @@ import msgspec
 
 from reconciler.features.sandboxes import templates
 from reconciler.features.sandboxes.templates import Spec
-from reconciler.features.sandboxes.views import InvalidSpec, Pool, Sandbox, quoted
+from reconciler.features.sandboxes.views import InvalidSpec, Pool, Sandbox
 from reconciler.kube import quantities
 from reconciler.kube.objects import View
 from reconciler.kube.selectors import Selector
+from reconciler.words import quoted, some
 
 CONFIG_MAP = "pool-assign-profiles"
 
@@ -183,5 +184,5 @@ def choose(sandbox: Sandbox, candidates: Iterable[Candidate], rules: Profile) ->
             passed.append(candidate)
     if passed:
         return Choice(max(passed, key=lambda each: _score(each, rules)).pool.name)
-    reasons = ", ".join(refusals[:10]) or "the namespace has none"
+    reasons = some(refusals) or "the namespace has none"
     return Choice(full=full, why_not=f"no Pool fits: {reasons}")

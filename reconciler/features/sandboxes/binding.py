@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from reconciler.features.sandboxes import views
 from reconciler.features.sandboxes.record import Record
-from reconciler.features.sandboxes.views import PAUSE_PHASES, Pod, Pool, Sandbox, quoted
+from reconciler.features.sandboxes.views import PAUSE_PHASES, Pod, Pool, Sandbox
+from reconciler.words import quoted
 
 
 class Binding(NamedTuple):

@@ -1,6 +1,6 @@
 """The feature's stores, and the ledger that follows them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,14 +10,14 @@ from reconciler.features.sandboxes.assignment import Candidate, Choice
 from reconciler.features.sandboxes.ledger import Ledger
 from reconciler.features.sandboxes.scaling import status as pool_status
 from reconciler.features.sandboxes.settings import SandboxSettings
-from reconciler.features.sandboxes.views import ConfigMap, Job, Pod, Pool, Sandbox, Snapshot
+from reconciler.features.sandboxes.views import Job, Pod, Pool, Sandbox, Snapshot
 from reconciler.kube import errors
-from reconciler.kube.objects import Key, V, trimmed, with_metadata
+from reconciler.kube.objects import LAST_APPLIED, Key, V, trimmed, with_metadata
 from reconciler.kube.selectors import Selector, named
+from reconciler.kube.views import IS_READY, ConfigMap
+from reconciler.loop.batch import attempt_all
 from reconciler.loop.context import Context
 from reconciler.loop.store import Change, Store
-
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def _is_ours(pod: Pod) -> bool:
@@ -25,7 +25,7 @@ def _is_ours(pod: Pod) -> bool:
 
 
 def _trim_pod(pod: Pod) -> Pod:
-    conditions = (views.POD_READY,) if views.POD_READY in pod.status.conditions else ()
+    conditions = (IS_READY,) if IS_READY in pod.status.conditions else ()
     return trimmed(
         replace(pod, status=replace(pod.status, conditions=conditions)),
         labels=(views.POOL_NAME, views.POOL_REVISION, views.EVICT),
@@ -34,7 +34,7 @@ def _trim_pod(pod: Pod) -> Pod:
 
 
 def _trim(obj: V) -> V:
-    kept = {key: value for key, value in obj.annotations.items() if key != _LAST_APPLIED}
+    kept = {key: value for key, value in obj.annotations.items() if key != LAST_APPLIED}
     return with_metadata(obj, annotations=kept)
 
 
@@ -96,6 +96,12 @@ class Cluster:
         for key in self.sandboxes.broken:
             if key.namespace == namespace:
                 raise errors.Failure(f"BatchSandbox {key} cannot be read, so no pod is known idle")
+
+    async def confirm_absent(self, sandbox: Sandbox, names: Iterable[str]) -> None:
+        """Read live those of its pods that the store lacks."""
+        absent = [key for name in names if (key := sandbox.sibling(name)) not in self.pods]
+        for failure in filter(None, await attempt_all(self.pods.refresh, absent)):
+            raise failure
 
     def profile(self) -> assignment.Profile:
         return assignment.profile("".join(each.data.get("profiles", "") for each in self.profiles))

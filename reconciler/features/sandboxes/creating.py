@@ -1,35 +1,20 @@
 """Creates a batch of pods."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
+from itertools import islice
 
-from reconciler.features.sandboxes.views import Pod, listed
+from reconciler.features.sandboxes import templates
+from reconciler.features.sandboxes.cluster import Cluster
+from reconciler.features.sandboxes.situation import Situation
+from reconciler.features.sandboxes.views import Pod
 from reconciler.kube import errors
 from reconciler.kube.objects import JSON, Object
+from reconciler.loop.batch import attempt_all
 from reconciler.loop.context import Context
-
-T = TypeVar("T")
+from reconciler.words import some
 
 BATCH = 500
 """The most pods that one reconcile creates; their arrival brings the next."""
-
-
-async def attempt_all(
-    call: Callable[[T], Awaitable[object]], items: Iterable[T]
-) -> list[errors.Failure | None]:
-    """At once, and each to its end: a write that is cancelled has an unknown outcome."""
-
-    async def attempt(item: T) -> errors.Failure | None:
-        try:
-            await call(item)
-        except errors.Failure as error:
-            return error
-        return None
-
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(attempt(item)) for item in items]
-    return [task.result() for task in tasks]
 
 
 async def create_pods(
@@ -50,7 +35,20 @@ async def create_pods(
         made += [b["metadata"]["name"] for b, f in zip(batch, outcomes, strict=True) if not f]
         failures += filter(None, outcomes)
     if made:
-        ctx.events.normal(owner, "SuccessfulCreate", f"Created {listed(made)}")
+        ctx.events.normal(owner, "SuccessfulCreate", f"Created {some(made)}")
     if failures and isinstance(failures[0], errors.ApiError):
         ctx.events.warning(owner, "FailedCreate", failures[0].message)
     return len(made), next(iter(failures), None)
+
+
+async def create_missing(cluster: Cluster, seen: Situation) -> list[errors.Failure]:
+    """A sandbox's own pods. Returns the first failure, if any."""
+    sandbox = seen.sandbox
+    # A pod of an earlier sandbox of this name wakes us when it has gone.
+    bodies = [
+        body
+        for body in islice(templates.missing_pods(sandbox, seen.slots), BATCH)
+        if sandbox.sibling(body["metadata"]["name"]) not in cluster.pods
+    ]
+    _, failure = await create_pods(cluster.ctx, sandbox, bodies)
+    return [failure] if failure else []

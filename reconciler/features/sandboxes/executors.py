@@ -12,37 +12,21 @@ from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
-import aiohttp
 import attrs
-import msgspec
-from yarl import URL
 
-from reconciler.features.sandboxes import metrics
+from reconciler.features.sandboxes import executor_api, metrics
+from reconciler.features.sandboxes.executor_api import ProcessStatus, Task
 from reconciler.features.sandboxes.settings import SandboxSettings
 from reconciler.features.sandboxes.tasks import Processes, Result, State
-from reconciler.features.sandboxes.views import Pod, Sandbox, Terminated
+from reconciler.features.sandboxes.views import Pod, Sandbox
 from reconciler.kube import errors
-from reconciler.kube.objects import JSON, Key, View
+from reconciler.kube.objects import JSON, Key
 from reconciler.telemetry import traces
 from reconciler.telemetry.logs import log
 
-_PORT = 5758
-_CALL_SECONDS = 3
 _STOP_POLL_SECONDS = 0.5
 _CALLS_AT_ONCE = 256
-# Whatever runs in the sandbox can answer on that port.
-_MAX_ANSWER_BYTES = 2**21
 _MAX_MESSAGE = 1024
-
-
-class _ProcessStatus(View, frozen=True):
-    running: View | None = None
-    terminated: Terminated | None = None
-
-
-class _Task(View, frozen=True):
-    name: str
-    process_status: _ProcessStatus | None = None
 
 
 class Order(NamedTuple):
@@ -141,10 +125,8 @@ class Executors:
         return list(crew.runs.values()) if (crew := self._crews.get(key)) else []
 
     async def run(self) -> None:
-        # A connection kept for each of thousands of pods would use up our file descriptors.
-        connector = aiohttp.TCPConnector(limit=0, force_close=True)
         async with (
-            aiohttp.ClientSession(connector=connector, auto_decompress=False) as self._session,
+            executor_api.new_session() as self._session,
             asyncio.TaskGroup() as workers,
         ):
             while True:
@@ -191,10 +173,9 @@ class Executors:
             run.accepted = True
             _note(crew.sandbox, run, listed)
 
-    async def _call(self, crew: _Crew, run: Run, body: list[JSON] | None) -> list[_Task] | None:
+    async def _call(self, crew: _Crew, run: Run, body: list[JSON] | None) -> list[Task] | None:
         pod = run.order.pod
         method, path = ("GET", "/getTasks") if body is None else ("POST", "/setTasks")
-        url = URL.build(scheme="http", host=pod.status.ip, port=_PORT, path=path)
         async with self._slots:
             began = asyncio.get_running_loop().time()
             try:
@@ -204,10 +185,12 @@ class Executors:
                 # Polls would drown every other span.
                 trace = traces.child_span if body is None else traces.span
                 with trace(f"{method} {path}", {"namespace": pod.namespace, "name": pod.name}):
-                    listed = await self._request(method, url, body)
+                    listed = await executor_api.call(
+                        self._session, pod.status.ip, method, path, body
+                    )
             except errors.WriteRefused:
                 return None
-            except (aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
+            except executor_api.NO_ANSWER as error:
                 metrics.EXECUTOR_CALLS.labels("error").inc()
                 why = f"{method} {path}: {str(error)[:200] or 'no answer in time'}"
                 if run.failing_since == math.inf and run.state is None:
@@ -218,27 +201,8 @@ class Executors:
         run.error, run.failing_since = "", math.inf
         return listed
 
-    async def _request(self, method: str, url: URL, body: list[JSON] | None) -> list[_Task]:
-        async with (
-            asyncio.timeout(_CALL_SECONDS),
-            self._session.request(
-                method, url, json=body, allow_redirects=False, skip_auto_headers=["Accept-Encoding"]
-            ) as response,
-        ):
-            if response.status != 200:
-                raise ValueError(f"it answered {response.status}")
-            answer = bytearray()
-            async for chunk in response.content.iter_any():
-                answer += chunk
-                if len(answer) > _MAX_ANSWER_BYTES:
-                    raise ValueError("its answer is too long")
-        try:
-            return msgspec.json.decode(answer, type=list[_Task] | None) or []
-        except msgspec.DecodeError:
-            raise ValueError("its answer is not a list of tasks") from None
 
-
-def _note(sandbox: Sandbox, run: Run, listed: list[_Task]) -> bool:
+def _note(sandbox: Sandbox, run: Run, listed: list[Task]) -> bool:
     """Take in an executor's list. False if none of the sandbox's tasks is in it."""
     run.state = State.UNKNOWN
     for task in listed:
@@ -246,7 +210,7 @@ def _note(sandbox: Sandbox, run: Run, listed: list[_Task]) -> bool:
         if owner != sandbox.name or not index.isdecimal() or len(index) > 9:
             continue
         run.task, run.accepted = int(index), True
-        status = task.process_status or _ProcessStatus()
+        status = task.process_status or ProcessStatus()
         if ended := status.terminated:
             run.result = Result(run.order.pod.uid, run.task, ended.exit_code)
             run.state = run.result.state

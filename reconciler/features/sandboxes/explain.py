@@ -1,4 +1,4 @@
-"""What lies ahead of sandboxes and snapshots. It works on a ledger of its own, to look ahead."""
+"""What lies ahead of sandboxes. It works on a ledger of its own, to look ahead."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -7,26 +7,26 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from reconciler.features.sandboxes import explain_pools, jobs, pausing, status, templates, views
+from reconciler.features.sandboxes import (
+    explain_pools,
+    explain_snapshots,
+    jobs,
+    pausing,
+    status,
+    templates,
+    views,
+)
 from reconciler.features.sandboxes.cluster import Cluster
 from reconciler.features.sandboxes.executors import Executors, Run
 from reconciler.features.sandboxes.explain_pools import MOST_PODS, invalid
 from reconciler.features.sandboxes.ledger import Ledger
-from reconciler.features.sandboxes.settings import REGISTRY
 from reconciler.features.sandboxes.situation import Situation
-from reconciler.features.sandboxes.views import (
-    InvalidSpec,
-    Phase,
-    Sandbox,
-    Snapshot,
-    SnapshotPhase,
-    counted,
-    listed,
-)
+from reconciler.features.sandboxes.views import InvalidSpec, Phase, Sandbox
 from reconciler.kube import conditions
 from reconciler.kube.kinds import JOBS, PODS
 from reconciler.kube.objects import Ref, with_metadata
 from reconciler.loop.findings import Effect, Finding, State, paused
+from reconciler.words import counted, some
 
 _SANDBOXES_PER_TURN = 100
 
@@ -57,7 +57,7 @@ async def everything(cluster: Cluster, executors: Executors, now: datetime) -> l
         if not pool.deleting:
             found += explain_pools.pool(ledger, pool, now)
     for snapshot in cluster.snapshots:
-        found += _snapshot(cluster, snapshot)
+        found += explain_snapshots.findings(cluster, snapshot)
     return list(dict.fromkeys(found))
 
 
@@ -124,7 +124,7 @@ class _Outlook:
             advice = "an executor that does not answer is given up on; else look at the task"
             yield self._say(State.WAITING, "Deleting", "waits for its tasks to stop", None, advice)
         elif views.POOL_ALLOCATION in finalizers:
-            message = f"waits for {counted(len(seen.record.held))} to be recycled"
+            message = f"waits for {counted(len(seen.record.held), 'pod')} to be recycled"
             yield self._say(State.WAITING, "Deleting", message, None, "look at its pods")
         if not seen.pooled:
             yield from self._own_pods_go(f"goes with BatchSandbox {sandbox.name}")
@@ -159,10 +159,11 @@ class _Outlook:
             yield self._say(State.PENDING, "LegacyRecord", message, Effect.UPDATE)
         if seen.lost and seen.pool and not self._ledger.replaceable(sandbox):
             advice = f'recreate the sandbox, or annotate it {views.REPLACE_LOST_PODS}: "true"'
-            message = f"deleted while in use: {listed(seen.lost)}"
+            message = f"deleted while in use: {some(seen.lost)}"
             yield self._say(State.HELD, "PodLost", message, None, advice)
         if len(seen.slots) > sandbox.spec.replicas:
-            message = f"it keeps {counted(len(seen.slots))}, above replicas {sandbox.spec.replicas}"
+            kept = counted(len(seen.slots), "pod")
+            message = f"it keeps {kept}, above replicas {sandbox.spec.replicas}"
             advice = f"name pool pods in {views.ALLOC_RELEASE}, or delete a template's pods"
             yield self._say(State.REFUSED, "FewerReplicas", message, None, advice)
         for type_ in (status.POD_FAILED, status.PAUSE_FAILED, status.RESUME_FAILED):
@@ -204,7 +205,7 @@ class _Outlook:
         names = [name for name in found.held if detached or name in found.release]
         if names or (detached and found.present):
             reason = "Detached" if detached else "Releasing"
-            message = f"gives back {listed(names) or 'its record'}"
+            message = f"gives back {some(names) or 'its record'}"
             yield self._say(State.PENDING, reason, message, Effect.UPDATE)
 
     def _pause(self) -> Iterator[Finding]:
@@ -273,38 +274,15 @@ def _supply(ledger: Ledger, sandbox: Sandbox) -> Iterator[Finding]:
         return Finding(sandbox.ref, State.WAITING, reason, message, effect, advice, since)
 
     if offered := ledger.offered(sandbox):
-        message = f"gets {counted(offered)} from Pool {name}"
+        message = f"gets {counted(offered, 'pod')} from Pool {name}"
         yield Finding(sandbox.ref, State.PENDING, "Allocating", message, Effect.UPDATE)
     if seen.exhausted:
-        message = f"needs {counted(short)} more than Pool {name} has ready, and it is too full"
+        message = (
+            f"needs {counted(short, 'pod')} more than Pool {name} has ready, and it is too full"
+        )
         advice = "raise poolMax, or delete other sandboxes"
         gets_some = seen.pool and ledger.room(seen.pool) > 0
         yield waits("PoolCapacityExhausted", message, advice, Effect.UPDATE if gets_some else None)
     elif short and seen.pool:
-        message = f"gets {counted(short)} from Pool {name} once it has them ready"
+        message = f"gets {counted(short, 'pod')} from Pool {name} once it has them ready"
         yield waits("PoolWarming", message, "raise bufferMin to wait less", Effect.UPDATE)
-
-
-def _snapshot(cluster: Cluster, snapshot: Snapshot) -> Iterator[Finding]:
-    ref, since = snapshot.ref, snapshot.metadata.creation_timestamp
-    job = jobs.commit_key(snapshot.key)
-    if snapshot.paused:
-        yield paused(snapshot)
-    elif snapshot.deleting:
-        message, advice = "its Jobs are removed first", "a running unpause Job has to end"
-        since = snapshot.metadata.deletion_timestamp
-        yield Finding(ref, State.WAITING, "Deleting", message, None, advice, since)
-    elif snapshot.status.phase == SnapshotPhase.FAILED:
-        failed = conditions.find(snapshot.status.conditions, "Failed") or {}
-        message = f"{failed.get('reason')}: {failed.get('message')}"
-        yield Finding(ref, State.REFUSED, "SnapshotFailed", message, None, "take a new one", since)
-    elif snapshot.finished:
-        return
-    elif cluster.jobs is None:
-        message = f"RegistryNotConfigured: {REGISTRY} is not set"
-        yield Finding(ref, State.REFUSED, "SnapshotFailed", message, None, "set it", since)
-    else:
-        message, advice = f"waits for Job {job.name}", "look at the Job if this lasts"
-        yield Finding(ref, State.WAITING, "Committing", message, Effect.UPDATE, advice, since)
-        if job not in cluster.jobs:
-            yield Finding(Ref(JOBS, job), State.PENDING, "Committing", "saves a pod", Effect.CREATE)

@@ -5,13 +5,15 @@ from datetime import datetime
 from functools import partial
 
 from reconciler.features.sandboxes import recycling, scaling
-from reconciler.features.sandboxes.ledger import Ledger, Place
+from reconciler.features.sandboxes.ledger import Ledger
 from reconciler.features.sandboxes.recycling import Action
 from reconciler.features.sandboxes.scaling import Survey
-from reconciler.features.sandboxes.views import Pod, Pool, counted
+from reconciler.features.sandboxes.stock import Place
+from reconciler.features.sandboxes.views import Pod, Pool
 from reconciler.kube.kinds import PODS
 from reconciler.kube.objects import Key, Ref
 from reconciler.loop.findings import Effect, Finding, Progress, State, paused
+from reconciler.words import counted
 
 MOST_PODS = 5000
 """Of one object that are listed one by one."""
@@ -87,11 +89,12 @@ def _ahead(pool: Pool, survey: Survey) -> Iterator[Finding]:
         if pod.name not in going:
             yield starting(pod, idle)
     if pods.held_unready and state is State.WAITING and any(moves):
+        unready = counted(pods.held_unready, "pod")
         yield Finding(
             pool.ref,
             State.WAITING,
             "HeldPodsNotReady",
-            f"{counted(pods.held_unready)} in use and not ready count against maxUnavailable",
+            f"{unready} in use and not ready count against maxUnavailable",
             advice="delete the sandboxes that have failed, or raise maxUnavailable",
         )
 

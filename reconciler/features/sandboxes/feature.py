@@ -1,17 +1,17 @@
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 from typing import ClassVar
 
 from reconciler.features.sandboxes import assignment, explain, explain_pools, views
 from reconciler.features.sandboxes.cluster import Cluster
 from reconciler.features.sandboxes.executors import Executors
-from reconciler.features.sandboxes.ledger import Place
+from reconciler.features.sandboxes.expiry_controller import ExpiryController
 from reconciler.features.sandboxes.pool_controller import PoolController
 from reconciler.features.sandboxes.restart_controller import RestartController
 from reconciler.features.sandboxes.sandbox_controller import SandboxController
 from reconciler.features.sandboxes.settings import REGISTRY, SandboxSettings
 from reconciler.features.sandboxes.snapshot_controller import SnapshotController
+from reconciler.features.sandboxes.stock import Place
 from reconciler.features.sandboxes.views import (
     POOLS,
     SANDBOXES,
@@ -21,7 +21,6 @@ from reconciler.features.sandboxes.views import (
     Pool,
     Sandbox,
     Snapshot,
-    counted,
 )
 from reconciler.kube import errors
 from reconciler.kube.client import Client
@@ -31,6 +30,7 @@ from reconciler.loop.context import Context
 from reconciler.loop.feature import READ, Feature, Mark, Right
 from reconciler.loop.findings import Finding, Progress
 from reconciler.loop.gates import first_blocker
+from reconciler.words import counted
 
 _FINALIZERS = (views.POOL_ALLOCATION, views.TASK_CLEANUP, views.SNAPSHOT_CLEANUP)
 _WITHOUT_EXEC = "the Restart strategy deletes pods instead; the component sandboxes-exec grants it"
@@ -89,7 +89,9 @@ class Sandboxes(Feature[SandboxSettings]):
         sandboxes.watch(cluster.snapshots, _paused_sandbox)
         sandboxes.needs(cluster.profiles)
 
-        expiry = ctx.controller("sandbox-expiry", "BatchSandbox", reconciler.expire)
+        expiry = ctx.controller(
+            "sandbox-expiry", "BatchSandbox", ExpiryController(cluster).reconcile
+        )
         expiry.watch(cluster.sandboxes, when=_expiry_changed)
 
         restarts = ctx.controller("sandbox-restarts", "Pod", RestartController(cluster).reconcile)
@@ -168,9 +170,8 @@ class Sandboxes(Feature[SandboxSettings]):
         stocks = [cluster.ledger.stock(pool) for pool in cluster.pools]
         held = sum(stock.allocated for stock in stocks)
         warm = sum(len(stock.places[Place.READY]) for stock in stocks)
-        pods = f"{counted(len(stocks), 'Pool')} with {held} pods held and {warm} warm"
-        sandboxes = len(cluster.sandboxes)
-        return f"{pods}, {sandboxes} BatchSandbox{'' if sandboxes == 1 else 'es'}"
+        pods = f"{counted(len(stocks), 'Pool')} with {counted(held, 'pod')} held and {warm} warm"
+        return f"{pods}, {counted(len(cluster.sandboxes), 'BatchSandbox', 'BatchSandboxes')}"
 
     async def explain(self) -> Iterable[Finding]:
         return await explain.everything(self._cluster, self._executors, now())
@@ -181,16 +182,13 @@ class Sandboxes(Feature[SandboxSettings]):
 
     @classmethod
     async def marks(cls, api: Client) -> Iterable[Mark]:
-        found: list[Mark] = []
-        for resource in (SANDBOXES, SNAPSHOTS):
-            with suppress(errors.KindAbsent):
-                found += [
-                    Mark(obj, f"finalizer {name}")
-                    for obj in await api.list(metadata_view(resource))
-                    for name in obj.metadata.finalizers
-                    if name in _FINALIZERS
-                ]
-        return found
+        return [
+            Mark(obj, f"finalizer {name}")
+            for resource in (SANDBOXES, SNAPSHOTS)
+            for obj in await api.list_if_served(metadata_view(resource))
+            for name in obj.metadata.finalizers
+            if name in _FINALIZERS
+        ]
 
 
 FEATURE = Sandboxes

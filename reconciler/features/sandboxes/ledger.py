@@ -12,103 +12,16 @@ No method suspends, so a decision and its reservation are one step. Each costs a
 object that it is about, whatever the size of the Pool.
 """
 
-import bisect
-import enum
-from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from itertools import islice
-from typing import NamedTuple
-
-import attrs
 
 from reconciler.features.sandboxes import binding, record, views
 from reconciler.features.sandboxes.binding import Binding
-from reconciler.features.sandboxes.record import Record
+from reconciler.features.sandboxes.claims import Claim, Lines, Tenant, seniority
+from reconciler.features.sandboxes.stock import Place, Stock, Stocks
 from reconciler.features.sandboxes.views import SANDBOXES, Pod, Pool, Sandbox
 from reconciler.kube.objects import Key
-
-
-class Place(enum.Enum):
-    READY = enum.auto()
-    STARTING = enum.auto()
-    HELD = enum.auto()
-    """Or reserved."""
-    RETURNED = enum.auto()
-    """Given back and not yet recycled."""
-    EVICTED = enum.auto()
-    FINISHED = enum.auto()
-    PINNED = enum.auto()
-    """Idle, with the pause annotation."""
-    DOOMED = enum.auto()
-    TERMINATING = enum.auto()
-
-
-class Tenant(NamedTuple):
-    """The sandbox that last used a pod. `stay` tells it from a namesake and from its own rerun."""
-
-    name: str
-    stay: str
-
-
-@attrs.define
-class Stock:
-    """The pods that one Pool owns."""
-
-    places: defaultdict[Place, OrderedDict[str, Pod]] = attrs.field(
-        factory=lambda: defaultdict(OrderedDict)
-    )
-    counts: Counter[tuple[Place, bool, str]] = attrs.field(factory=Counter)
-    """By place, readiness and revision."""
-
-    def __getitem__(self, place: Place) -> Iterable[Pod]:
-        return self.places[place].values()
-
-    @property
-    def allocated(self) -> int:
-        return len(self.places[Place.HELD]) + len(self.places[Place.RETURNED])
-
-    def add(self, place: Place, pod: Pod) -> None:
-        self.places[place][pod.name] = pod
-        self.counts[place, pod.ready, pod.revision] += 1
-
-    def remove(self, place: Place, pod: Pod) -> None:
-        del self.places[place][pod.name]
-        self.counts[slot := (place, pod.ready, pod.revision)] -= 1
-        if not self.counts[slot]:
-            del self.counts[slot]
-
-
-@attrs.define(eq=False)
-class _Claim:
-    sandbox: Sandbox
-    record: Record = attrs.field(factory=Record)
-    holds: dict[str, bool] = attrs.field(factory=dict)
-    offered: dict[str, None] = attrs.field(factory=dict)
-    sent: dict[str, None] = attrs.field(factory=dict)
-    pool: Key | None = None
-    short: int = 0
-    """What it needs beyond its offers."""
-
-    @property
-    def seniority(self) -> tuple[datetime, str]:
-        return views.created(self.sandbox), self.sandbox.name
-
-    @property
-    def tenant(self) -> Tenant:
-        return Tenant(self.sandbox.name, f"{self.sandbox.uid}/{self.record.generation}")
-
-
-@attrs.define
-class _Queue:
-    claims: list[_Claim] = attrs.field(factory=list)
-    """Oldest first."""
-    demand: int = 0
-
-
-def _seniority(claim: _Claim) -> tuple[datetime, str]:
-    return claim.seniority
 
 
 class Ledger:
@@ -119,13 +32,12 @@ class Ledger:
         """Pods that dropped out of a record unrecycled, as when their sandbox vanished."""
         self._pools: dict[Key, Pool] = {}
         self._pods: dict[Key, Pod] = {}
-        self._claims: dict[Key, _Claim] = {}
+        self._claims: dict[Key, Claim] = {}
         self._owned: dict[str, dict[str, Pod]] = {}
-        self._stocks: defaultdict[str, Stock] = defaultdict(Stock)
-        self._placed: dict[Key, tuple[str, Place, Pod]] = {}
-        self._queues: dict[Key, _Queue] = {}
-        self._holders: dict[Key, list[_Claim]] = {}
-        self._reserved: dict[Key, _Claim] = {}
+        self._stocks = Stocks()
+        self._lines = Lines()
+        self._holders: dict[Key, list[Claim]] = {}
+        self._reserved: dict[Key, Claim] = {}
         self._doomed: set[Key] = set()
         self._restarting: set[Key] = set()
         self._unreadable: dict[Key, set[str]] = {}
@@ -165,7 +77,7 @@ class Ledger:
             claim = None
         if sandbox is None or (claim and claim.sandbox is sandbox):
             return
-        claim = self._claims[key] = claim or _Claim(sandbox)
+        claim = self._claims[key] = claim or Claim(sandbox)
         moved_on = sandbox.metadata.resource_version != claim.sandbox.metadata.resource_version
         self._ask(claim, claim.pool, 0)
         claim.sandbox = sandbox
@@ -179,13 +91,13 @@ class Ledger:
     def offer(self, pool_key: Key) -> list[Key]:
         """Set ready pods aside for those that wait, oldest first. Returns who got some."""
         self.settle()
-        pool, queue = self._pools.get(pool_key), self._queues.get(pool_key)
-        if pool is None or pool.deleting or queue is None:
+        pool, line = self._pools.get(pool_key), self._lines.of(pool_key)
+        if pool is None or pool.deleting:
             return []
         served = []
         position = 0
-        while (shelf := self.stock(pool).places[Place.READY]) and position < len(queue.claims):
-            claim = queue.claims[position]
+        while position < len(line) and (shelf := self.stock(pool).places[Place.READY]):
+            claim = line[position]
             # Its release lists are cumulative, so a pod that it gave back would not count as held.
             names = list(islice(filter(claim.record.in_use, shelf), claim.short))
             for name in names:
@@ -245,24 +157,23 @@ class Ledger:
     # Questions.
 
     def stock(self, pool: Pool) -> Stock:
-        return self._stocks.get(pool.uid) or Stock()
+        return self._stocks.of(pool)
 
     def room(self, pool: Pool) -> int:
         return pool.spec.capacity_spec.pool_max - self.stock(pool).allocated
 
     def demand(self, pool_key: Key) -> int:
-        return queue.demand if (queue := self._queues.get(pool_key)) else 0
+        return self._lines.demand(pool_key)
 
     def waiting(self, pool_key: Key) -> Iterator[tuple[Key, int]]:
         """Each sandbox that is short of pods and by how many, oldest first."""
-        queue = self._queues.get(pool_key) or _Queue()
-        return ((claim.sandbox.key, claim.short) for claim in queue.claims)
+        return ((claim.sandbox.key, claim.short) for claim in self._lines.of(pool_key))
 
     def short(self, sandbox: Sandbox) -> int:
         return claim.short if (claim := self._claims.get(sandbox.key)) else 0
 
     def place(self, pod_key: Key) -> Place | None:
-        return placed[1] if (placed := self._placed.get(pod_key)) else None
+        return self._stocks.place(pod_key)
 
     def holders(self, pod_key: Key) -> list[Key]:
         return [claim.sandbox.key for claim in self._holders.get(pod_key, ())]
@@ -282,7 +193,7 @@ class Ledger:
         if self.user(pod_key):
             return None
         holders = self._holders.get(pod_key)
-        return min(holders, key=_seniority).tenant if holders else self.orphans.get(pod_key)
+        return min(holders, key=seniority).tenant if holders else self.orphans.get(pod_key)
 
     def pool(self, key: Key) -> Pool | None:
         return self._pools.get(key)
@@ -336,12 +247,12 @@ class Ledger:
 
     # Bookkeeping.
 
-    def _claim_of(self, sandbox: Sandbox) -> _Claim | None:
+    def _claim_of(self, sandbox: Sandbox) -> Claim | None:
         claim = self._claims.get(sandbox.key)
         version = sandbox.metadata.resource_version
         return claim if claim and claim.sandbox.metadata.resource_version == version else None
 
-    def _still_there(self, claim: _Claim) -> list[str]:
+    def _still_there(self, claim: Claim) -> list[str]:
         """Of the pods in a patch that may have to be sent again."""
         pods = (self._pods.get(claim.sandbox.sibling(name)) for name in claim.sent)
         return [pod.name for pod in pods if pod and not pod.deleting]
@@ -357,7 +268,7 @@ class Ledger:
             owners = views.owner_keys(each, SANDBOXES)
             self._unsettled.update(key for key in owners if key in self._claims)
 
-    def _read(self, claim: _Claim) -> None:
+    def _read(self, claim: Claim) -> None:
         sandbox = claim.sandbox
         found = record.read(sandbox)
         holds = binding.holds(sandbox, found)
@@ -370,7 +281,7 @@ class Ledger:
         self._hold(claim, holds, clean=frozenset() if claim.record.error else found.released)
         claim.record = found
 
-    def _hold(self, claim: _Claim, holds: dict[str, bool], clean: frozenset[str]) -> None:
+    def _hold(self, claim: Claim, holds: dict[str, bool], clean: frozenset[str]) -> None:
         before, claim.holds = claim.holds, holds
         for name in before | holds:
             if before.get(name) == holds.get(name):
@@ -391,7 +302,7 @@ class Ledger:
                         self.on_change(*views.owner_keys(pod, views.POOLS))
             self._place(key)
 
-    def _drop(self, claim: _Claim) -> None:
+    def _drop(self, claim: Claim) -> None:
         # A patch whose outcome we never saw may have landed, and its pods may have been used.
         self._hold(claim, claim.holds | dict.fromkeys(claim.sent, False), frozenset())
         self._hold(claim, {}, frozenset())
@@ -403,7 +314,7 @@ class Ledger:
         self._unreadable.pop(key, None)
         self._unsettled.discard(key)
 
-    def _settle(self, claim: _Claim) -> None:
+    def _settle(self, claim: Claim) -> None:
         sandbox = claim.sandbox
         if claim.record.error:
             self._read(claim)
@@ -413,46 +324,21 @@ class Ledger:
         coming = len(self._still_there(claim))
         self._ask(claim, sandbox.sibling(bound.pool), max(0, need - coming))
 
-    def _unreserve(self, claim: _Claim, names: dict[str, None]) -> None:
+    def _unreserve(self, claim: Claim, names: dict[str, None]) -> None:
         for name in names:
             del self._reserved[claim.sandbox.sibling(name)]
             self._place(claim.sandbox.sibling(name))
         names.clear()
 
-    def _ask(self, claim: _Claim, pool: Key | None, short: int) -> None:
-        if (claim.pool, claim.short) == (pool, short):
-            return
-        left = claim.pool if claim.short else None
-        if left:
-            queue = self._queues[left]
-            del queue.claims[bisect.bisect_left(queue.claims, claim.seniority, key=_seniority)]
-            queue.demand -= claim.short
-            self.on_change(left)
-        claim.pool, claim.short = pool, short
-        if pool and short:
-            queue = self._queues.setdefault(pool, _Queue())
-            bisect.insort(queue.claims, claim, key=_seniority)
-            queue.demand += short
-            self.on_change(pool)
-        if left and not self._queues[left].claims:
-            del self._queues[left]
+    def _ask(self, claim: Claim, pool: Key | None, short: int) -> None:
+        for changed in self._lines.ask(claim, pool, short):
+            self.on_change(changed)
 
     def _place(self, key: Key, *, quietly: bool = False) -> None:
         """`quietly` for a Pool's own moves: waking it would cut short its wait after a refusal."""
-        pod, before = self.pool_pod(key), self._placed.pop(key, None)
-        after = (pod.pool.uid, self._place_for(pod), pod) if pod and pod.pool else None
-        if after:
-            self._placed[key] = after
-        if before == after:
-            return
-        if before:
-            self._stocks[before[0]].remove(*before[1:])
-        if after:
-            self._stocks[after[0]].add(*after[1:])
-        if before and not self._stocks[before[0]].counts:
-            del self._stocks[before[0]]
-        if not quietly and (moved := after or before):
-            self.on_change(*views.owner_keys(moved[2], views.POOLS))
+        moved = self._stocks.move(key, self.pool_pod(key), self._place_for)
+        if moved and not quietly:
+            self.on_change(*views.owner_keys(moved, views.POOLS))
 
     def _place_for(self, pod: Pod) -> Place:
         key = pod.key

@@ -8,14 +8,16 @@ import attrs
 
 from reconciler.features.sandboxes import creating, metrics, recycling, scaling, templates
 from reconciler.features.sandboxes.cluster import Cluster
-from reconciler.features.sandboxes.ledger import Place
 from reconciler.features.sandboxes.recycling import Action
 from reconciler.features.sandboxes.scaling import Moves, Survey
 from reconciler.features.sandboxes.status_writer import StatusWriter
-from reconciler.features.sandboxes.views import Pod, Pool, listed
+from reconciler.features.sandboxes.stock import Place
+from reconciler.features.sandboxes.views import Pod, Pool
 from reconciler.kube import errors
 from reconciler.kube.objects import Key, now
 from reconciler.loop.backoff import Backoff
+from reconciler.loop.batch import attempt_all
+from reconciler.words import some
 
 _UNMET_DEMAND_SECONDS = 5
 # A burst of sandboxes would otherwise cost a write to the Pool each.
@@ -106,7 +108,7 @@ class PoolController:
         if survey.census.ready:
             self._churn.forget(pool.key)
         elif any(pod.revision == survey.revision for pod in survey.stock[Place.FINISHED]):
-            delay = self._churn.delay_after(pool.key, errors.Failure()) or 0
+            delay = self._churn.next_delay(pool.key)
             memory.create_due = asyncio.get_running_loop().time() + delay
 
     async def _delete(self, pool: Pool, survey: Survey, moves: Moves) -> list[errors.Failure]:
@@ -127,7 +129,7 @@ class PoolController:
         for pod in chosen:
             self._ledger.doom(pod)
         pods = chosen + unconfirmed
-        outcomes = await creating.attempt_all(self._ctx.api.delete, pods)
+        outcomes = await attempt_all(self._ctx.api.delete, pods)
         failed = {pod.name: error for pod, error in zip(pods, outcomes, strict=True) if error}
         metrics.PODS.labels("deleted").inc(len(pods) - len(failed))
 
@@ -137,7 +139,7 @@ class PoolController:
                 self._ledger.spare(pod)
         for (reason, why), group in groups.items():
             if deleted := [pod.name for pod in group if pod.name not in failed]:
-                events.normal(pool, reason, f"Deleted as {why}: {listed(deleted)}")
+                events.normal(pool, reason, f"Deleted as {why}: {some(deleted)}")
             if error := next((failed[pod.name] for pod in group if pod.name in failed), None):
                 warning = "FailedRecyclePod" if reason == "PodRecycled" else "FailedDelete"
                 events.warning(pool, warning, str(error))

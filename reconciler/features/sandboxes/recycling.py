@@ -7,7 +7,8 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from reconciler import durations
-from reconciler.features.sandboxes.ledger import Ledger, Tenant
+from reconciler.features.sandboxes.claims import Tenant
+from reconciler.features.sandboxes.ledger import Ledger
 from reconciler.features.sandboxes.views import (
     RESTART_CONFIG,
     RESTART_RECORD,

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from reconciler.features.sandboxes import metrics, recycling
 from reconciler.features.sandboxes.cluster import Cluster
-from reconciler.features.sandboxes.ledger import Place
 from reconciler.features.sandboxes.recycling import Action
+from reconciler.features.sandboxes.stock import Place
 from reconciler.features.sandboxes.views import RESTART_RECORD, Pod
 from reconciler.kube import errors
 from reconciler.kube.objects import Key, now

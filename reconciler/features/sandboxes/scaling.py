@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from reconciler.features.sandboxes import recycling, templates
-from reconciler.features.sandboxes.ledger import Ledger, Place, Stock
+from reconciler.features.sandboxes.ledger import Ledger
 from reconciler.features.sandboxes.recycling import Action, Verdict
+from reconciler.features.sandboxes.stock import Place, Stock
 from reconciler.features.sandboxes.views import InvalidSpec, Pod, Pool, PoolSpec, created
 from reconciler.kube.objects import JSON
 

@@ -22,9 +22,9 @@ from reconciler.features.sandboxes.views import (
     Pool,
     Sandbox,
     compact,
-    quoted,
 )
 from reconciler.kube.objects import JSON
+from reconciler.words import quoted
 
 
 @attrs.frozen

@@ -13,7 +13,6 @@ from reconciler.features.sandboxes.views import (
     Sandbox,
     Snapshot,
     SnapshotPhase,
-    quoted,
 )
 from reconciler.kube import errors
 from reconciler.kube.objects import JSON, Key, now
@@ -21,6 +20,7 @@ from reconciler.kube.selectors import Selector
 from reconciler.loop.store import Store
 from reconciler.settings import object_name
 from reconciler.telemetry.logs import log
+from reconciler.words import quoted
 
 _JOB_LABELS = ("job-name", "batch.kubernetes.io/job-name")
 

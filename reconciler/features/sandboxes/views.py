@@ -1,16 +1,16 @@
 """What we read of Pools, sandboxes, snapshots, pods and Jobs, and the keys that they carry."""
 
 import enum
-import json
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import msgspec
 
 from reconciler.kube.conditions import Conditions
-from reconciler.kube.kinds import CONFIG_MAPS, FINISHED_PHASES, JOBS, PODS
+from reconciler.kube.kinds import FINISHED_PHASES, JOBS, PODS
 from reconciler.kube.objects import JSON, PREFIX, Key, Object, Owner, Resource, View
+from reconciler.kube.views import IS_READY, Flag
+from reconciler.words import quoted
 
 GROUP = "sandbox.opensandbox.io"
 POOLS = Resource(f"{GROUP}/v1alpha1", "Pool", "pools")
@@ -67,19 +67,6 @@ class SnapshotPhase(enum.StrEnum):
 
 def compact(value: Any) -> str:
     return msgspec.json.encode(value).decode()
-
-
-def quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
-
-def counted(number: int, noun: str = "pod") -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
-
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-    return ", ".join(names[:5]) + more
 
 
 def created(obj: Object) -> datetime:
@@ -229,11 +216,6 @@ class ContainerStatus(View, frozen=True):
     state: ContainerState = ContainerState()
 
 
-class Flag(View, frozen=True):
-    type: str = ""
-    status: str = ""
-
-
 class PodSpec(View, frozen=True):
     node_name: str = ""
     restart_policy: str = ""
@@ -248,9 +230,6 @@ class PodStatus(View, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
 
 
-POD_READY = Flag("Ready", "True")
-
-
 class Pod(Object, frozen=True):
     resource = PODS
     spec: PodSpec = PodSpec()
@@ -262,7 +241,7 @@ class Pod(Object, frozen=True):
 
     @property
     def ready(self) -> bool:
-        return self.running and POD_READY in self.status.conditions
+        return self.running and IS_READY in self.status.conditions
 
     @property
     def finished(self) -> bool:
@@ -291,8 +270,3 @@ class Job(Object, frozen=True):
     resource = JOBS
     spec: JSON = msgspec.field(default_factory=dict)
     status: JobStatus = JobStatus()
-
-
-class ConfigMap(Object, frozen=True):
-    resource = CONFIG_MAPS
-    data: dict[str, str] = msgspec.field(default_factory=dict)

@@ -6,24 +6,18 @@ from collections.abc import Iterator
 from reconciler.features.snapshot_cpu import decisions
 from reconciler.features.snapshot_cpu.decisions import Classes, NodeStep
 from reconciler.features.snapshot_cpu.fleet import Fleet
-from reconciler.features.snapshot_cpu.views import (
-    CLASS,
-    COMPATIBLE,
-    MISMATCH,
-    TAINT,
-    ClassMap,
-    Node,
-    Pod,
-)
+from reconciler.features.snapshot_cpu.views import CLASS, COMPATIBLE, MISMATCH, TAINT, Node, Pod
 from reconciler.kube.kinds import NODES
 from reconciler.kube.objects import Key, Ref
-from reconciler.loop.findings import Effect, Finding, State, paused, some
+from reconciler.kube.views import ConfigMap
+from reconciler.loop.findings import Effect, Finding, State, paused
+from reconciler.words import some
 
 INVALID_CLASS = "InvalidSnapshotCPUClass"
 CHANGE_HELD = "SnapshotCPUClassChangeHeld"
 
 
-def invalid_entry(class_map: ClassMap, node: str) -> str:
+def invalid_entry(class_map: ConfigMap, node: str) -> str:
     value = json.dumps(class_map.data[node][:80])
     return f"{node}: {value} changes nothing on that node; expected {decisions.VALID_CLASS}"
 

@@ -13,9 +13,10 @@ from reconciler.kube.client import Client
 from reconciler.kube.kinds import CONFIG_MAPS, NODES, PODS, VALIDATING_WEBHOOKS
 from reconciler.loop.context import Context
 from reconciler.loop.feature import READ, Check, Feature, Mark, Right
-from reconciler.loop.findings import Finding, State, some
+from reconciler.loop.findings import Finding, State
 from reconciler.loop.gates import first_blocker
 from reconciler.telemetry.logs import log
+from reconciler.words import counted, some
 
 
 class SnapshotCpu(Feature[SnapshotSettings]):
@@ -40,9 +41,8 @@ class SnapshotCpu(Feature[SnapshotSettings]):
         return ", ".join([*named, f"ConfigMap {self.settings.config_map}"])
 
     def summary(self) -> str:
-        return (
-            f"{len(self._classified())} classified Nodes, {len(self._fleet.pods)} classified Pods"
-        )
+        nodes, pods = len(self._classified()), len(self._fleet.pods)
+        return f"{counted(nodes, 'classified Node')}, {counted(pods, 'classified Pod')}"
 
     def _classified(self) -> list[Node]:
         classes = self._fleet.classes

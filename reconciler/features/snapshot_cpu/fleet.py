@@ -3,9 +3,10 @@
 from reconciler.features.snapshot_cpu import decisions, views
 from reconciler.features.snapshot_cpu.decisions import Classes, NodeStep
 from reconciler.features.snapshot_cpu.settings import SnapshotSettings
-from reconciler.features.snapshot_cpu.views import ClassMap, Node, Pod
+from reconciler.features.snapshot_cpu.views import Node, Pod
 from reconciler.kube.objects import Key, Object
 from reconciler.kube.selectors import Field, named
+from reconciler.kube.views import ConfigMap
 from reconciler.loop.context import Context
 
 
@@ -17,7 +18,7 @@ class Fleet:
         self.nodes = ctx.watch(Node, trim=views.trim)
         self.pods = ctx.watch(Pod, keep=lambda pod: bool(pod.cpu_class), trim=views.trim_pod)
         self.class_maps = ctx.watch(
-            ClassMap,
+            ConfigMap,
             namespaces=[ctx.namespace],
             fields=[named(settings.config_map)],
             trim=views.trim,
@@ -25,7 +26,7 @@ class Fleet:
         self.bound_to = self.pods.index(lambda pod: [pod.spec.node_name])
 
     @property
-    def class_map(self) -> ClassMap | None:
+    def class_map(self) -> ConfigMap | None:
         return self.class_maps.get(self.class_map_key)
 
     @property

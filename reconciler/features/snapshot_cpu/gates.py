@@ -1,17 +1,15 @@
 """Which admission gates the cluster has, and which nodes they leave open."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 import attrs
 
 from reconciler.features.snapshot_cpu.decisions import Classes
 from reconciler.features.snapshot_cpu.views import Node
-from reconciler.kube import errors
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import VALIDATING_WEBHOOKS
-from reconciler.kube.objects import JSON, PREFIX, Key, Object, Resource, V, View, metadata_view
+from reconciler.kube.objects import JSON, PREFIX, Key, Object, Resource, View, metadata_view
 from reconciler.kube.selectors import Selector
 from reconciler.loop.feature import Check
 
@@ -62,12 +60,6 @@ class PolicyBinding(Object, frozen=True):
     spec: BindingSpec = BindingSpec()
 
 
-async def _ours(api: Client, view: type[V]) -> Sequence[V]:
-    with suppress(errors.KindAbsent):  # Policies came with Kubernetes 1.30.
-        return await api.list(view, labels=_OURS)
-    return ()
-
-
 @attrs.frozen
 class Gates:
     webhooks: tuple[Webhook, ...] = ()
@@ -76,13 +68,14 @@ class Gates:
 
     @classmethod
     async def read(cls, api: Client) -> Self:
-        configurations = await _ours(api, WebhookConfiguration)
-        policies = {policy.name for policy in await _ours(api, metadata_view(POLICIES))}
+        configurations = await api.list_if_served(WebhookConfiguration, _OURS)
+        # Policies came with Kubernetes 1.30.
+        policies = {each.name for each in await api.list_if_served(metadata_view(POLICIES), _OURS)}
         return cls(
             tuple(webhook for each in configurations for webhook in each.webhooks),
             frozenset(
                 Key(binding.spec.param_ref.namespace, binding.spec.param_ref.name)
-                for binding in await _ours(api, PolicyBinding)
+                for binding in await api.list_if_served(PolicyBinding, _OURS)
                 if binding.spec.policy_name in policies
                 and "Deny" in binding.spec.validation_actions
             ),

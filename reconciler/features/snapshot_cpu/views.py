@@ -5,7 +5,7 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import replace
 
-from reconciler.kube.kinds import CONFIG_MAPS, NODES, PODS
+from reconciler.kube.kinds import NODES, PODS
 from reconciler.kube.objects import PREFIX, Object, V, View, trimmed
 from reconciler.kube.taints import Taints
 
@@ -60,11 +60,6 @@ class Pod(Object, frozen=True):
     def condition(self) -> PodCondition | None:
         """Ours."""
         return next((each for each in self.status.conditions if each.type == COMPATIBLE), None)
-
-
-class ClassMap(Object, frozen=True):
-    resource = CONFIG_MAPS
-    data: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 def trim(obj: V) -> V:

@@ -10,7 +10,7 @@ from reconciler.features.teardown.decisions import INVALID_BUNDLE, Halt
 from reconciler.features.teardown.views import BUNDLE_LABEL, COMPONENT, OPERATOR, HiveConfig
 from reconciler.kube import kinds
 from reconciler.kube.manifests import BadManifest, Manifest, read_folder
-from reconciler.kube.objects import JSON, Key, Ref, Resource
+from reconciler.kube.objects import JSON, LAST_APPLIED, Key, Ref, Resource
 
 # Each in the order of applying: policies before anything that they guard, roles before bindings.
 GROUNDWORK = (
@@ -44,7 +44,7 @@ _NOT_PORTABLE = (
     "selfLink",
 )
 _NOT_PORTABLE_ANNOTATIONS = (
-    "kubectl.kubernetes.io/last-applied-configuration",
+    LAST_APPLIED,
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",
 )

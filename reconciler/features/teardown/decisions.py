@@ -10,12 +10,12 @@ from reconciler.features.teardown.views import (
     TARGET_LABEL,
     Deployment,
     HiveConfig,
-    Namespace,
 )
 from reconciler.kube import conditions
 from reconciler.kube.objects import JSON, Key, Object, Ref, timestamp
-from reconciler.loop.findings import some
+from reconciler.kube.views import Namespace
 from reconciler.settings import namespace_name
+from reconciler.words import some
 
 REMOVED_CONDITION = "FormerNamespacesRemoved"
 READY_CONDITION = "Ready"

@@ -16,12 +16,14 @@ from reconciler.features.teardown.decisions import (
 )
 from reconciler.features.teardown.inventory import Entry, Inventory
 from reconciler.features.teardown.settings import BUNDLE
-from reconciler.features.teardown.views import TARGET_LABEL, Deployment, HiveConfig, Namespace, Pod
+from reconciler.features.teardown.views import TARGET_LABEL, Deployment, HiveConfig, Pod
 from reconciler.kube import conditions, errors
 from reconciler.kube.kinds import NAMESPACES
 from reconciler.kube.objects import Key, Object, Ref, metadata_view
+from reconciler.kube.views import Namespace
 from reconciler.loop.context import Context
-from reconciler.loop.findings import Effect, Finding, State, paused, some
+from reconciler.loop.findings import Effect, Finding, State, paused
+from reconciler.words import some
 
 _ADVICE = {
     TARGET_NOT_READY: "provide what is missing, or put spec.targetNamespace back",

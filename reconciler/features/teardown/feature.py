@@ -19,7 +19,6 @@ from reconciler.features.teardown.views import (
     HIVE_CONFIGS,
     Deployment,
     HiveConfig,
-    Namespace,
     Pod,
     ReplicaSet,
 )
@@ -28,11 +27,13 @@ from reconciler.kube.client import Client
 from reconciler.kube.kinds import DEPLOYMENTS, NAMESPACES, PODS, REPLICA_SETS
 from reconciler.kube.objects import Key, Meta, Object, V, now, trimmed
 from reconciler.kube.selectors import named
+from reconciler.kube.views import Namespace
 from reconciler.loop.context import Context
 from reconciler.loop.feature import READ, Check, Feature, Mark, Right
 from reconciler.loop.findings import Finding, State, paused
 from reconciler.loop.gates import first_blocker
 from reconciler.telemetry.logs import log
+from reconciler.words import counted
 
 # A pass is dozens of requests, too many to repeat every few milliseconds.
 _FIRST_RETRY_SECONDS = 0.5
@@ -110,7 +111,7 @@ class Teardown(Feature[TeardownSettings]):
 
     def summary(self) -> str:
         for config in self._configs:
-            return f"target {config.target}, {len(self._former())} former namespaces"
+            return f"target {config.target}, {counted(len(self._former()), 'former namespace')}"
         return f"no HiveConfig named {HIVE.name}"
 
     async def lead(self) -> None:

@@ -25,11 +25,11 @@ from reconciler.features.teardown.views import (
     TARGET_LABEL,
     Deployment,
     HiveConfig,
-    Namespace,
 )
 from reconciler.kube import errors
 from reconciler.kube.objects import Key, Object, metadata_view
 from reconciler.kube.selectors import named
+from reconciler.kube.views import Namespace
 from reconciler.loop.context import Context
 from reconciler.telemetry.logs import log
 

@@ -50,10 +50,6 @@ class HiveConfig(Object, frozen=True):
         return self.spec.target_namespace or "hive"
 
 
-class Namespace(Object, frozen=True):
-    resource = kinds.NAMESPACES
-
-
 class DeploymentSpec(View, frozen=True):
     replicas: int = 1
 

@@ -9,6 +9,7 @@ import pytest
 from reconciler.features.hetzner import keys, outcomes
 from reconciler.features.hetzner.drift import Drift
 from reconciler.features.hetzner.standalone import (
+    draining,
     joining,
     placement,
     planning,
@@ -52,7 +53,7 @@ def pdb(name="b", allowed=0, namespace="x", **spec):
 
 def drain(pods, deadline=None):
     deadline = None if deadline is None else NOW + timedelta(seconds=deadline)
-    return workloads.drain(pods, deadline, timedelta(minutes=1), NOW)
+    return draining.drain(pods, deadline, timedelta(minutes=1), NOW)
 
 
 def test_each_tier_waits_for_the_one_before():

@@ -5,8 +5,9 @@ import pytest
 
 from reconciler.features.policy_hold import decisions, evidence
 from reconciler.features.policy_hold.settings import HoldSettings
-from reconciler.features.policy_hold.views import FINALIZER, OPT_IN, Namespace, Pod, Policy
+from reconciler.features.policy_hold.views import FINALIZER, OPT_IN, Pod, Policy
 from reconciler.kube.objects import Key, Meta, Object, Owner
+from reconciler.kube.views import Namespace
 from reconciler.settings import read
 
 LIMITS = read(HoldSettings, {})

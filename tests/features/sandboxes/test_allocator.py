@@ -4,7 +4,8 @@ import time
 import pytest
 
 from reconciler.features.sandboxes import pool_controller, scaling, templates
-from reconciler.features.sandboxes.ledger import Ledger, Place
+from reconciler.features.sandboxes.ledger import Ledger
+from reconciler.features.sandboxes.stock import Place
 from reconciler.kube.objects import Key
 from tests.e2e.sandboxes.builders import ENDPOINTS, EVICT, PAUSED, RELEASED, listed
 from tests.features.sandboxes.objects import NOW, ledger, pod, pool, sandbox

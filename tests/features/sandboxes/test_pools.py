@@ -5,7 +5,7 @@ import pytest
 
 from reconciler.features.sandboxes import assignment, recycling, scaling
 from reconciler.features.sandboxes.assignment import Candidate, Choice, Profile
-from reconciler.features.sandboxes.ledger import Tenant
+from reconciler.features.sandboxes.claims import Tenant
 from reconciler.features.sandboxes.recycling import Action
 from reconciler.features.sandboxes.scaling import Census, Moves
 from reconciler.features.sandboxes.situation import Situation

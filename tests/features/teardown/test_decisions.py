@@ -5,8 +5,9 @@ import pytest
 
 from reconciler.features.teardown import decisions
 from reconciler.features.teardown.decisions import Halt, Outcome
-from reconciler.features.teardown.views import Deployment, DeploymentSpec, HiveConfig, Namespace
+from reconciler.features.teardown.views import Deployment, DeploymentSpec, HiveConfig
 from reconciler.kube.objects import PAUSED, Meta
+from reconciler.kube.views import Namespace
 
 DONE = Outcome("Removed", "done")
 

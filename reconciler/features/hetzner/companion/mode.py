@@ -1,8 +1,6 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 
-from msgspec import field
-
 from reconciler.features.hetzner import budgets, drift, findings
 from reconciler.features.hetzner.companion import decisions
 from reconciler.features.hetzner.companion.decisions import Mark, Unmark, Withhold
@@ -18,18 +16,14 @@ from reconciler.features.hetzner.views import (
     Pool,
 )
 from reconciler.kube.kinds import CONFIG_MAPS
-from reconciler.kube.objects import Key, Object, now
+from reconciler.kube.objects import Key, now
 from reconciler.kube.selectors import named
+from reconciler.kube.views import ConfigMap
 from reconciler.loop.feature import READ, Right
 from reconciler.loop.findings import Effect, Finding, Progress, State
 from reconciler.telemetry.logs import log
 
 BASELINES = "reconciler-hetzner"
-
-
-class ConfigMap(Object, frozen=True):
-    resource = CONFIG_MAPS
-    data: dict[str, str] = field(default_factory=dict)
 
 
 class Companion:

@@ -7,7 +7,6 @@ import attrs
 from reconciler.features.hetzner import keys, outcomes
 from reconciler.features.hetzner.outcomes import Outcome
 from reconciler.features.hetzner.views import Claim
-from reconciler.kube.errors import Failure
 from reconciler.kube.objects import Key
 from reconciler.loop.backoff import Backoff
 
@@ -48,7 +47,7 @@ class History:
             self._backoff.forget(claim.pool_key)
         launches.revision, launches.hold_until = revision, None
         if not outcome.holds:
-            delay = self._backoff.delay_after(claim.pool_key, Failure()) or 0
+            delay = self._backoff.next_delay(claim.pool_key)
             launches.hold_until = now + timedelta(seconds=delay)
 
     def forget(self, pool: Key) -> None:

@@ -22,7 +22,6 @@ from reconciler.features.hetzner.views import (
 )
 from reconciler.kube import conditions
 from reconciler.kube.client import Patch
-from reconciler.kube.errors import Failure
 from reconciler.kube.objects import Key, now
 from reconciler.loop.backoff import Backoff
 from reconciler.telemetry.logs import log
@@ -85,7 +84,7 @@ class Lifecycle:
                 log.warning("cannot launch a server", why=str(result))
             outcome = result
             claim = await self._cluster.report(claim, {LAUNCHED: outcome})
-            due = clock() + (self._launch_backoff.delay_after(claim.key, Failure()) or 0)
+            due = clock() + self._launch_backoff.next_delay(claim.key)
             self._next_launch[claim.key] = due, node_class
         left = _time_left(claim, LAUNCHED, self._settings.launch_timeout)
         if outcome.status == "False" or left <= 0:

@@ -6,10 +6,11 @@ from datetime import UTC, datetime, timedelta
 from reconciler.features.hetzner import keys, outcomes
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.outcomes import false, unknown
-from reconciler.features.hetzner.standalone import volumes, workloads
+from reconciler.features.hetzner.standalone import volumes
 from reconciler.features.hetzner.standalone.cluster import Cluster
+from reconciler.features.hetzner.standalone.draining import Drain, drain
 from reconciler.features.hetzner.standalone.launch import Launcher
-from reconciler.features.hetzner.standalone.workloads import Drain, Guards
+from reconciler.features.hetzner.standalone.workloads import Guards
 from reconciler.features.hetzner.views import (
     DISRUPTION,
     DRAINED,
@@ -77,10 +78,10 @@ class Termination:
         self, claim: Claim, node: Node, deadline: datetime | None
     ) -> tuple[Claim, float | None]:
         cluster, at = self._cluster, now()
-        plan = workloads.drain(cluster.pods_by_node[node.name], deadline, self._stuck, at)
+        plan = drain(cluster.pods_by_node[node.name], deadline, self._stuck, at)
         earliest = (claim.since(DRAINED) or at) + self._shortest
         if not plan.remaining and (at >= earliest or claim.has(DRAINED)):
-            plan = workloads.drain(await cluster.live_pods(node), deadline, self._stuck, at)
+            plan = drain(await cluster.live_pods(node), deadline, self._stuck, at)
             if not plan.remaining:
                 return await cluster.report(claim, {DRAINED: outcomes.TRUE}), None
         refusal = await self._remove_pods(plan)
@@ -88,7 +89,7 @@ class Termination:
         message = obstacle.message if obstacle else refusal or "waiting for its pods to end"
         claim = await cluster.report(claim, {DRAINED: unknown("Draining", message)})
         moments = [moment for moment in (plan.recheck, earliest) if moment and moment > at]
-        retry = self._eviction_backoff.delay_after(claim.key, errors.Failure()) or 0
+        retry = self._eviction_backoff.next_delay(claim.key)
         return claim, min([retry, *((moment - at).total_seconds() for moment in moments)])
 
     async def _remove_pods(self, plan: Drain) -> str | None:

@@ -6,7 +6,6 @@ from reconciler.features.hetzner import classes
 from reconciler.features.hetzner.fleet import Fleet
 from reconciler.features.hetzner.standalone import userdata
 from reconciler.features.hetzner.views import CLASSES
-from reconciler.kube.errors import Failure
 from reconciler.kube.objects import Key, now
 from reconciler.loop.backoff import Backoff
 from reconciler.telemetry.logs import log
@@ -37,4 +36,4 @@ class Validation:
         if user_data.holds:
             self._secret_retry.forget(key)
             return evidence.recheck
-        return min(evidence.recheck, self._secret_retry.delay_after(key, Failure()) or 0)
+        return min(evidence.recheck, self._secret_retry.next_delay(key))

@@ -1,28 +1,24 @@
-"""Pods and their PodDisruptionBudgets: what keeps a node, and in which order it is emptied."""
+"""Pods and their PodDisruptionBudgets, and which of them keep a node from being drained."""
 
-import math
-from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Iterable
+from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-import attrs
 from msgspec.structs import replace
 
 from reconciler.features.hetzner import keys
-from reconciler.features.hetzner.views import IS_READY, Flag, period
+from reconciler.features.hetzner.views import period
 from reconciler.kube.kinds import FINISHED_PHASES, PODS
 from reconciler.kube.objects import JSON, Object, Owner, Resource, View, only, with_metadata
 from reconciler.kube.selectors import Field, Selector
 from reconciler.kube.taints import Toleration
+from reconciler.kube.views import IS_READY, Flag
 
 T = TypeVar("T")
 
 PDBS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 UNFINISHED = tuple(Field("status.phase", phase, equal=False) for phase in FINISHED_PHASES)
-
-_CRITICAL = ("system-cluster-critical", "system-node-critical")
-_SECOND = timedelta(seconds=1)
 
 
 class PodSpec(View, frozen=True):
@@ -155,40 +151,3 @@ class Guards:
                 if not lenient or IS_READY in pod.status.conditions:
                     return f"{pdb.ref} allows no disruption"
         return None
-
-
-@attrs.frozen
-class Drain:
-    remaining: Sequence[Pod]
-    """The tier that is being emptied; none once the node is drained."""
-    evict: Sequence[Pod]
-    delete: Sequence[tuple[Pod, int]]
-    """With the seconds of grace that the deadline leaves."""
-    recheck: datetime | None
-
-
-def drain(pods: Iterable[Pod], deadline: datetime | None, stuck: timedelta, now: datetime) -> Drain:
-    def tier(pod: Pod) -> tuple[bool, bool]:
-        return pod.spec.priority_class_name in _CRITICAL, pod.owned_by("DaemonSet")
-
-    leaving = [pod for pod in pods if not is_left_in_place(pod, stuck, now)]
-    moments = [protection_ends(pod) for pod in leaving]
-    moments += [at + stuck for pod in leaving if (at := pod.metadata.deletion_timestamp)]
-    overdue: dict[str, tuple[Pod, int]] = {}
-    for pod in leaving if deadline else ():
-        assert deadline
-        grace = max(1, math.floor((deadline - now).total_seconds()))
-        moments.append(due := deadline - pod.spec.termination_grace_period_seconds * _SECOND)
-        ends = pod.metadata.deletion_timestamp
-        if now >= due and (ends is None or ends > now + (grace + 1) * _SECOND):
-            overdue[pod.uid] = pod, grace
-    first = min(map(tier, leaving), default=None)
-    remaining = [pod for pod in leaving if tier(pod) == first]
-    evict = [p for p in remaining if not (p.deleting or p.uid in overdue or is_protected(p, now))]
-    recheck = min((moment for moment in moments if moment and moment > now), default=None)
-    return Drain(remaining, evict, list(overdue.values()), recheck)
-
-
-def is_left_in_place(pod: Pod, stuck: timedelta, now: datetime) -> bool:
-    ended = pod.metadata.deletion_timestamp
-    return pod.stays or (ended is not None and now >= ended + stuck)
