@@ -82,6 +82,14 @@ def test_near_the_deadline_a_pod_is_deleted_whatever_protects_it():
     assert drain([pod(deletionTimestamp=ago(-20))], 20).delete == []
 
 
+@pytest.mark.parametrize("deadline", [None, 20, -5])
+def test_a_paused_pod_holds_the_drain_and_is_neither_evicted_nor_deleted(deadline):
+    paused = pod(annotations={"reconciler.internal/paused": "true"})
+    plan = drain([paused], deadline)
+    assert (plan.remaining, plan.evict, plan.delete) == ([paused], [], [])
+    assert Guards([]).obstacle([paused], NOW).message == "pod x/p has reconciler.internal/paused"
+
+
 @pytest.mark.parametrize(
     ("subject", "pdbs", "reason"),
     [

@@ -35,7 +35,7 @@ def drain(pods: Iterable[Pod], deadline: datetime | None, stuck: timedelta, now:
         grace = max(1, math.floor((deadline - now).total_seconds()))
         moments.append(due := deadline - pod.spec.termination_grace_period_seconds * _SECOND)
         ends = pod.metadata.deletion_timestamp
-        if now >= due and (ends is None or ends > now + (grace + 1) * _SECOND):
+        if now >= due and not pod.paused and (ends is None or ends > now + (grace + 1) * _SECOND):
             overdue[pod.uid] = pod, grace
     first = min(map(tier, leaving), default=None)
     remaining = [pod for pod in leaving if tier(pod) == first]

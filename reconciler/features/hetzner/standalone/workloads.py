@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from reconciler.features.hetzner import keys
 from reconciler.features.hetzner.views import period
 from reconciler.kube.kinds import FINISHED_PHASES, PODS
-from reconciler.kube.objects import JSON, Object, Owner, Resource, View, only, with_metadata
+from reconciler.kube.objects import JSON, PAUSED, Object, Owner, Resource, View, only, with_metadata
 from reconciler.kube.selectors import Field, Selector
 from reconciler.kube.taints import Toleration
 from reconciler.kube.views import IS_READY, Flag
@@ -75,7 +75,7 @@ def _shared_map(items: tuple[tuple[str, str], ...]) -> dict[str, str]:
 
 def trim_pod(pod: Pod) -> Pod:
     """Any pod may turn out to be on a node of ours, so all are kept, with equal parts shared."""
-    annotations = only(pod.annotations, [keys.DO_NOT_DISRUPT])
+    annotations = only(pod.annotations, (keys.DO_NOT_DISRUPT, PAUSED))
     tolerations = tuple(each for each in pod.spec.tolerations if each.tolerates(keys.DISRUPTED))
     started = pod.status.start_time if annotations else None
     status = PodStatus(started, (IS_READY,) * (IS_READY in pod.status.conditions))
@@ -102,7 +102,7 @@ def protection_ends(pod: Pod) -> datetime | None:
 
 
 def is_protected(pod: Pod, now: datetime) -> bool:
-    value = pod.annotations.get(keys.DO_NOT_DISRUPT)
+    value = "true" if pod.paused else pod.annotations.get(keys.DO_NOT_DISRUPT)
     if value is None or pod.deleting:
         return False
     ends = protection_ends(pod)
@@ -133,7 +133,7 @@ class Guards:
         """The first thing that would keep these pods from being evicted."""
         for pod in sorted(pods, key=lambda each: each.key):
             if is_protected(pod, now):
-                message = f"pod {pod.key} has {keys.DO_NOT_DISRUPT}"
+                message = f"pod {pod.key} has {PAUSED if pod.paused else keys.DO_NOT_DISRUPT}"
                 return Obstacle("DoNotDisrupt", message, "wait for it, or remove the annotation")
             if not (pod.stays or pod.deleting) and (why := self._refusal(pod)):
                 advice = "give the workload a spare replica, or loosen the PodDisruptionBudget"
