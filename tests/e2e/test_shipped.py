@@ -11,6 +11,7 @@ from fakes.hetzner import FakeHetzner
 from fakes.install import MANIFESTS, NAMESPACE, build, create_namespace
 from fakes.waiting import eventually
 from reconciler.commands.check import base_rights
+from reconciler.features import SWITCHES
 from reconciler.kube.client import Client
 from reconciler.wiring import Configuration, assemble
 from tests.e2e.viewer import stored_by_viewer, viewer_token
@@ -114,9 +115,9 @@ async def test_with_every_feature_on_it_is_silent_checks_out_and_exports_what_mo
         checks = (await service.cli("check", *account, "-o", "json", token=viewer)).json()["checks"]
         assert [each for each in checks if each["result"] in ("failed", "unknown")] == []
         status = (await service.cli("status", "-o", "json", token=viewer)).json()
-        assert [feature["findings"] for feature in status["features"]] == [[]] * 6
+        assert [feature["findings"] for feature in status["features"]] == [[]] * len(SWITCHES)
         released = await service.cli("release", "--dry-run", token=viewer)
-        assert (released.code, released.stdout.count("nothing is left")) == (0, 6)
+        assert (released.code, released.stdout.count("nothing is left")) == (0, len(SWITCHES))
         assert service.writes(mark) == stored_by_viewer(plane, mark) == []
 
         # The findings gauge has no series until there is a finding.

@@ -67,9 +67,8 @@ class Hypervisors(Feature[HypervisorSettings]):
         return str(self.settings.selector)
 
     def summary(self) -> str:
-        return (
-            f"{counted(len(self._nodes), 'Node')}, {counted(len(self._hypervisors), 'Hypervisor')}"
-        )
+        nodes, hypervisors = len(self._nodes), len(self._hypervisors)
+        return f"{counted(nodes, 'Node')}, {counted(hypervisors, 'Hypervisor')}"
 
     async def _reconcile(self, key: Key) -> float | None:
         api = self.ctx.api

@@ -34,12 +34,13 @@ def node_change(node: Node, classes: Classes, step: NodeStep) -> str:
     return "; ".join(changes)
 
 
-def findings(fleet: Fleet) -> Iterator[Finding]:
-    yield from _entries(fleet)
-    for node in fleet.nodes:
-        yield from _node(fleet, node)
-    for pod in fleet.pods:
-        yield from _pod(pod, fleet.refusal(pod))
+async def findings(fleet: Fleet) -> list[Finding]:
+    found = list(_entries(fleet))
+    async for node in fleet.nodes.unhurried():
+        found += _node(fleet, node)
+    async for pod in fleet.pods.unhurried():
+        found += _pod(pod, fleet.refusal(pod))
+    return found
 
 
 def _entries(fleet: Fleet) -> Iterator[Finding]:

@@ -52,7 +52,7 @@ class SnapshotCpu(Feature[SnapshotSettings]):
         return found.left_open(self._fleet.nodes, self._fleet.classes, self._fleet.class_map_key)
 
     async def explain(self) -> Iterable[Finding]:
-        found = list(explain.findings(self._fleet))
+        found = await explain.findings(self._fleet)
         if not self._classified():
             return found
         try:
