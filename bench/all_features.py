@@ -35,11 +35,13 @@ async def run(nodes: int, pods: int, churn: float) -> None:
         env = everything.environment(hetzner)
         service = await fleet.services(*everything.COMPONENTS, env=env, start=False)
         started = time.perf_counter()
-        await service.start()
+        await service.start(wait=False)
+        await service.ready(timeout=3600)
         ready = time.perf_counter() - started
-        await service.idle(timeout=1800)
-        await quiet(service)
-        print(f"Ready after {ready:.1f} s. At rest: {service.rss() / MIB:.0f} MiB.", flush=True)
+        await service.idle(timeout=3600)
+        used = await quiet(service)
+        print(f"Ready after {ready:.1f} s; at rest after {used:.1f} s of CPU.")
+        print(f"At rest: {service.rss() / MIB:.0f} MiB.", flush=True)
 
         turns, rows = itertools.count(), []
         for sample in range(1, _SAMPLES + 1) if churn else ():

@@ -21,6 +21,7 @@ async def run(nodes: int, rounds: int) -> None:
     ):
         plain = await fleet.services("hypervisors", start=False)
         traced = await twin.services("hypervisors", env=collector.environment(), start=False)
+        await _edits_behind_the_queue(fleet, plain)
         runs = []
         for _ in range(rounds):
             await asyncio.gather(fleet.forget_hypervisors(), twin.forget_hypervisors())
@@ -39,20 +40,21 @@ async def run(nodes: int, rounds: int) -> None:
                 ("median", *map(statistics.median, zip(*runs, strict=True))),
             ],
         )
-        await _edits_behind_the_queue(fleet, plain)
 
 
 async def _edits_behind_the_queue(fleet: Rig, service: Service) -> None:
-    await fleet.forget_hypervisors()
-    await service.restart()
+    await service.start()
     latencies, depths = [], []
     async with fleet.editor() as edit:
         for number in range(fleet.nodes - _EDITS, fleet.nodes):
             depths.append(await service.metric("workqueue_depth", priority="-100"))
             latencies.append(await edit(number) * 1e3)
+    service.kill()
     print(
-        f"\nAn edit behind {min(depths):.0f} to {max(depths):.0f} start-up items takes "
-        f"{statistics.median(latencies):.0f} ms (median of {_EDITS}; at most {max(latencies):.0f})."
+        f"An edit behind {min(depths):.0f} to {max(depths):.0f} start-up items takes "
+        f"{statistics.median(latencies):.0f} ms, the median of {_EDITS}; "
+        f"the slowest took {max(latencies):.0f}.",
+        flush=True,
     )
 
 
