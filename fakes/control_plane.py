@@ -36,6 +36,10 @@ CONTROLLERS = (
 )
 
 
+def _memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def _release(version: str) -> tuple[int, ...]:
     return tuple(int(part) for part in version.split(".")[:2])
 
@@ -241,8 +245,9 @@ class ControlPlane:
         self._running[name] = Process(
             [program(name, self.version), *flags],
             log=self.directory / f"{name}.log",
-            # Only this: no proxy or ETCD_* variable applies. A lazier collector saves CPU.
-            env={"GOGC": "300"},
+            # Only this: no proxy or ETCD_* variable applies. A lazier collector saves CPU,
+            # up to a limit that the largest benchmarks reach.
+            env={"GOGC": "300", "GOMEMLIMIT": str(_memory() * 2 // 3)},
         )
         return self._running[name]
 
