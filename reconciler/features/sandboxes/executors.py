@@ -156,7 +156,7 @@ class Executors:
             run.tried = True
             run.due = now + (min(poll, _STOP_POLL_SECONDS) if run.order.stop else poll)
             if run.order.stop and now - run.failing_since >= self._settings.task_stop_timeout:
-                run.abandoned = True
+                run.abandoned = not run.order.pod.paused  # Giving up would delete it.
         if before != [run.news() for run in runs]:
             self._wake(crew.sandbox.key)
 

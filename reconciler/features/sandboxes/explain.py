@@ -95,6 +95,7 @@ class _Outlook:
         if sandbox.paused:
             yield paused(sandbox)
             return
+        yield from (paused(pod) for pod in seen.pods if pod.paused)
         for run in runs:
             if run.error and not run.over:
                 advice = "the pod must run the task executor on port 5758, open to this service"

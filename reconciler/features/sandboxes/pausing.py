@@ -10,7 +10,7 @@ from reconciler.features.sandboxes.settings import REGISTRY, SandboxSettings
 from reconciler.features.sandboxes.status import PAUSE_FAILED, RESUME_FAILED, Condition, Turn
 from reconciler.features.sandboxes.views import Phase, Pod, Sandbox, Snapshot, SnapshotPhase
 from reconciler.kube import conditions
-from reconciler.kube.objects import JSON, Key
+from reconciler.kube.objects import JSON, Key, Object
 
 # `<name>-pause-unpause` is a Job's name, which becomes a label value of at most 63.
 _MAX_NAME = 49
@@ -80,6 +80,16 @@ def _name_taken(sandbox: Sandbox, facts: Facts) -> Condition | None:
 
 
 def decide(sandbox: Sandbox, facts: Facts) -> Step:
+    step = _next(sandbox, facts)
+    deleted: dict[Action, Sequence[Object | None]] = {
+        Action.DELETE_PODS: facts.pods,
+        Action.DELETE_SNAPSHOT: [facts.snapshot],
+    }
+    braked = any(obj and obj.paused for obj in deleted.get(step.action, ()))
+    return Step(turn=_GO_ON) if braked else step
+
+
+def _next(sandbox: Sandbox, facts: Facts) -> Step:
     phase, asked, snapshot = sandbox.phase, request(sandbox), own_snapshot(sandbox, facts)
     if phase == Phase.PAUSING:
         return _pausing(sandbox, facts)

@@ -1,6 +1,7 @@
 import pytest
 
 from fakes.waiting import eventually
+from tests.e2e.outcomes import pause
 from tests.e2e.sandboxes.builders import (
     POOL_ALLOCATION,
     RELEASE,
@@ -121,3 +122,23 @@ async def test_a_silent_executor_delays_only_its_sandbox_and_costs_its_pod(
     assert pod in await site.event("s", "FailedRelease")
     assert await site.running("next") != [pod]
     assert executor(pod).started == ["s-0"]
+
+
+async def test_a_paused_pod_outlasts_its_silent_executor(kube, site, executor, start_service):
+    env = QUICK | {"RECONCILER_SANDBOXES_TASK_STOP_TIMEOUT": "200ms"}
+    service = await start_service("sandboxes", env=env)
+    await site.add_pool("a", buffer=(0, 1), size=(1, 1), strategy="Noop")
+    await site.add("s", "a", taskTemplate=task())
+    (pod,) = await site.running("s", taskRunning=1)
+    await pause(kube, "Pod", pod, site.namespace)
+    executor(pod).broken = True
+    await site.delete("s")
+
+    async def asked_far_past_the_timeout():
+        return await service.metric("reconciler_sandbox_executor_calls_total", result="error") > 10
+
+    await eventually(asked_far_past_the_timeout)
+    assert {(pod, "Paused"), ("s", "Deleting")} <= await findings(service)
+    await pause(kube, "Pod", pod, site.namespace, on=False)
+    await site.gone("s")
+    await site.gone(pod, "Pod")

@@ -58,10 +58,10 @@ def pod(name="p", of=("Pool", "a"), ready=True, status=None, spec=None, **metada
     return _view(views.Pod, body, running | (status or {}), **metadata)
 
 
-def snapshot(phase, name="s-pause", owned=True, **status):
+def snapshot(phase, name="s-pause", owned=True, annotations=None, **status):
     metadata = {"name": name, "ownerReferences": owner("BatchSandbox", "s") if owned else []}
     body = {"metadata": metadata, "spec": {"sandboxName": "s"}}
-    return _view(views.Snapshot, body, {"phase": phase, **status})
+    return _view(views.Snapshot, body, {"phase": phase, **status}, annotations=annotations or {})
 
 
 def ledger(*objects):

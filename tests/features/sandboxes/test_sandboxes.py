@@ -132,6 +132,7 @@ def step(phase, pause, saved=None, pods=None, facts=None, **how):
 ACKNOWLEDGED = (Action.NONE, None, True, [])
 GOES_ON = (Action.NONE, None, False, [])
 SAVED = snapshot("Succeed")
+BRAKE = {"reconciler.internal/paused": "true"}
 
 
 def refused(reason, phase=None):
@@ -162,6 +163,9 @@ def refused(reason, phase=None):
         (step("Pausing", True, snapshot("Failed")), refused("SnapshotFailed", "Succeed")),
         (step("Pausing", True, snapshot("Failed"), []), refused("PodNotFound", "Failed")),
         (step("Pausing", True, None, [], record={"pods": ["p"]}), refused("PodNotFound", "Failed")),
+        (step("Pausing", True, SAVED, [pod(annotations=BRAKE)]), GOES_ON),
+        (step("Failed", False, SAVED, [pod(annotations=BRAKE)]), GOES_ON),
+        (step("Succeed", None, snapshot("Succeed", annotations=BRAKE)), GOES_ON),
         (step("Paused", True, SAVED), ACKNOWLEDGED),
         (step("Paused", False), (Action.NONE, "Resuming", True, [])),
         (step("Failed", False, SAVED), (Action.DELETE_PODS, "Resuming", True, [])),
