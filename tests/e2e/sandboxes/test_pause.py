@@ -189,7 +189,9 @@ async def test_without_a_registry_or_the_crd_a_pause_is_refused(kube, site, star
     crd = "sandboxsnapshots.sandbox.opensandbox.io"
     await kube.delete("CustomResourceDefinition", crd)
     await site.gone(crd, "CustomResourceDefinition")
-    await start()
+    service = await start()
+    checks = (await service.cli("check", "-o", "json", token=kube.plane.token)).json()["checks"]
+    assert [each["result"] for each in checks if each["subject"] == f"CRD {crd}"] == ["warning"]
     await site.edit("s", expireTime="2999-01-01T00:00:00Z")
     await refused(site, "s", "PauseFailed", "SnapshotCRDMissing", "Succeed")
     assert await site.running("s") == held
