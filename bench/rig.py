@@ -94,9 +94,14 @@ def _first_aggregate(hypervisor: Object) -> str:
 
 
 @asynccontextmanager
-async def rig(nodes: int, *crds: str, controllers: bool = False) -> AsyncIterator[Rig]:
+async def rig(
+    nodes: int, *crds: str, controllers: bool = False, clusters: int = 1
+) -> AsyncIterator[Rig]:
+    """`clusters` is how many share the machine's memory."""
     async with AsyncExitStack() as stack:
-        plane = stack.enter_context(ControlPlane(controllers=controllers))
+        plane = stack.enter_context(
+            ControlPlane(controllers=controllers, memory_share=2 / 3 / clusters)
+        )
         kube = await stack.enter_async_context(Kube(plane))
         await create_namespace(kube, NAMESPACE)
         await install_crds(kube, *crds)

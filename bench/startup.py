@@ -15,8 +15,8 @@ async def run(nodes: int, rounds: int) -> None:
     # A machine's speed can drift by more than tracing costs, so the two syncs run side by side,
     # each on a cluster of its own.
     async with (
-        rig(nodes, "hypervisor") as fleet,
-        rig(nodes, "hypervisor") as twin,
+        rig(nodes, "hypervisor", clusters=2) as fleet,
+        rig(nodes, "hypervisor", clusters=2) as twin,
         FakeCollector() as collector,
     ):
         plain = await fleet.services("hypervisors", start=False)

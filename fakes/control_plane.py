@@ -36,10 +36,6 @@ CONTROLLERS = (
 )
 
 
-def _memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
 def _release(version: str) -> tuple[int, ...]:
     return tuple(int(part) for part in version.split(".")[:2])
 
@@ -51,10 +47,12 @@ class ControlPlane:
         *,
         controllers: bool = True,
         apiserver_flags: Sequence[str] = (),
+        memory_share: float = 2 / 3,
     ) -> None:
         self.version = version or kube_version()
         self.controllers = controllers
         self.apiserver_flags = list(apiserver_flags)
+        self._memory = int(memory_share * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
         self.tokens = {
             user: secrets.token_hex(16)
             for user in (ADMIN_USER, audit.HARNESS_USER, audit.CONTROLLERS_USER)
@@ -247,7 +245,7 @@ class ControlPlane:
             log=self.directory / f"{name}.log",
             # Only this: no proxy or ETCD_* variable applies. A lazier collector saves CPU,
             # up to a limit that the largest benchmarks reach.
-            env={"GOGC": "300", "GOMEMLIMIT": str(_memory() * 2 // 3)},
+            env={"GOGC": "300", "GOMEMLIMIT": str(self._memory)},
         )
         return self._running[name]
 
