@@ -116,9 +116,13 @@ class DeadWatch(Fault):
 
 
 class Throttle(Fault):
+    """For a minute at most: a request then takes a second, and a teardown makes hundreds."""
+
     async def prepare(self, run):
-        dice = random.Random(429)
-        storm = run.proxy.on(lambda r: r.resource != "leases" and dice.random() < 0.5)
+        dice, ends = random.Random(429), time.monotonic() + 60
+        storm = run.proxy.on(
+            lambda r: r.resource != "leases" and time.monotonic() < ends and dice.random() < 0.5
+        )
         self._rules = [
             storm.answer(429, headers={"Retry-After": "1"}, times=None),
             run.proxy.on(site_of).answer(429, times=2),
