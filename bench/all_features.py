@@ -5,9 +5,9 @@ import time
 
 from bench.rig import MIB, Rig, cpu, quiet, rig, table
 from fakes import everything
-from fakes.fleet import AGGREGATES, heartbeat, in_parallel, node_name, unrelated_pod
+from fakes.cluster.fleet import AGGREGATES, heartbeat, in_parallel, node_name, unrelated_pod
+from fakes.cluster.install import create_namespace
 from fakes.hetzner import FakeHetzner
-from fakes.install import create_namespace
 
 _NAMESPACE = "unrelated"
 _SAMPLES = 10

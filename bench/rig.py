@@ -7,11 +7,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import attrs
 
-from fakes.control_plane import ControlPlane
-from fakes.fleet import AGGREGATES, compute_node, in_parallel, node_name
-from fakes.install import NAMESPACE, create_namespace, install_crds
-from fakes.kube import Kube, Object
-from fakes.service import Service, Services
+from fakes.cluster.control_plane import ControlPlane
+from fakes.cluster.fleet import AGGREGATES, compute_node, in_parallel, node_name
+from fakes.cluster.install import NAMESPACE, create_namespace, install_crds
+from fakes.cluster.kube import Kube, Object
+from fakes.cluster.service import Service, Services
 
 MIB = 2**20
 

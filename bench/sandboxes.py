@@ -6,9 +6,9 @@ import statistics
 import time
 
 from bench.rig import MIB, cpu, quiet, rig, table
-from fakes.fleet import in_parallel
-from fakes.install import create_namespace
-from fakes.kube import Kube, Object
+from fakes.cluster.fleet import in_parallel
+from fakes.cluster.install import create_namespace
+from fakes.cluster.kube import Kube, Object
 from fakes.kubelet import Kubelet
 from fakes.waiting import eventually
 

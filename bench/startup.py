@@ -4,8 +4,8 @@ import asyncio
 import statistics
 
 from bench.rig import MIB, Rig, cpu, quiet, rig, table
+from fakes.cluster.service import Service
 from fakes.collector import FakeCollector
-from fakes.service import Service
 from fakes.waiting import eventually
 
 _EDITS = 20

@@ -5,8 +5,8 @@ import statistics
 from pathlib import Path
 
 from bench.rig import MIB, Rig, cpu, quiet, rig, table
-from fakes.fleet import heartbeat, in_parallel
-from fakes.service import Service
+from fakes.cluster.fleet import heartbeat, in_parallel
+from fakes.cluster.service import Service
 
 _UPDATES = 2000
 _EDITS = 100

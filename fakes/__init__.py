@@ -1,1 +1,5 @@
-"""What cannot be real in a test, and the local control plane that is."""
+"""What tests, the demo and the benchmarks run on.
+
+`cluster/` is real: Kubernetes itself, and the service as a process. `kubelet/`, `hetzner/`,
+`sandboxes/` and `collector.py` are fakes, and `proxy/` makes network faults.
+"""

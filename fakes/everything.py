@@ -5,8 +5,8 @@ async with FakeHetzner() as hetzner:
     service = await start_service(*COMPONENTS, env=environment(hetzner))
 """
 
+from fakes.cluster.service import Environment
 from fakes.hetzner import FakeHetzner
-from fakes.service import Environment
 
 CRDS = ("hetzner", "hive", "hypervisor", "opensandbox")
 COMPONENTS = (

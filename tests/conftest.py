@@ -8,7 +8,7 @@
         service = await start_service("hypervisors")
 
 Tests of one process share a plane, which is wiped after each but keeps what `crds` installed: a
-test that needs a CRD to be absent calls `fakes.install.remove_crds`.
+test that needs a CRD to be absent calls `fakes.cluster.install.remove_crds`.
 """
 
 import asyncio
@@ -17,12 +17,12 @@ import signal
 
 import pytest
 
-from fakes.control_plane import ControlPlane
-from fakes.install import NAMESPACE, create_namespace, install_crds
-from fakes.kube import Kube
+from fakes.cluster.control_plane import ControlPlane
+from fakes.cluster.install import NAMESPACE, create_namespace, install_crds
+from fakes.cluster.kube import Kube
+from fakes.cluster.service import Services
+from fakes.cluster.wipe import wipe
 from fakes.kubelet import Kubelet
-from fakes.service import Services
-from fakes.wipe import wipe
 
 SERVICES = pytest.StashKey[Services]()
 

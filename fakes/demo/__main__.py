@@ -11,12 +11,12 @@ import click
 from rich.console import Console
 
 from fakes import demo
-from fakes.control_plane import ControlPlane
+from fakes.cluster.control_plane import ControlPlane
+from fakes.cluster.install import NAMESPACE, create_namespace
+from fakes.cluster.kube import Kube
+from fakes.cluster.service import Services
 from fakes.demo.stage import Stage
-from fakes.install import NAMESPACE, create_namespace
-from fakes.kube import Kube
 from fakes.kubelet import Kubelet
-from fakes.service import Services
 
 
 def _scenes() -> dict[str, ModuleType]:

@@ -1,9 +1,9 @@
 import json
 
+from fakes.cluster.kube import Object, tolerating
+from fakes.cluster.service import Service
 from fakes.demo.stage import Stage
 from fakes.hetzner.fleet import HASH, Fleet
-from fakes.kube import Object, tolerating
-from fakes.service import Service
 from fakes.waiting import eventually
 
 TITLE = "Hetzner: editing an HCloudNodeClass reaches the nodes that are already running"

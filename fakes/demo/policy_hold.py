@@ -1,7 +1,7 @@
 import yaml
 
+from fakes.cluster.install import MANIFESTS, create_namespace
 from fakes.demo.stage import Stage
-from fakes.install import MANIFESTS, create_namespace
 from fakes.waiting import eventually
 
 TITLE = "Policy hold: a deleted NetworkPolicy stays in force until its pods have stopped"

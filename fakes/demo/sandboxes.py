@@ -1,8 +1,8 @@
 import json
 
+from fakes.cluster.install import create_namespace
+from fakes.cluster.kube import Object
 from fakes.demo.stage import Stage
-from fakes.install import create_namespace
-from fakes.kube import Object
 from fakes.waiting import eventually
 
 TITLE = "Sandboxes: warm pods in three writes, and none lost to a poolRef edit"

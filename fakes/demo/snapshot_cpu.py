@@ -1,8 +1,8 @@
 import json
 
+from fakes.cluster.install import NAMESPACE, build, create_namespace
+from fakes.cluster.kube import KubeError, Object
 from fakes.demo.stage import Stage
-from fakes.install import NAMESPACE, build, create_namespace
-from fakes.kube import KubeError, Object
 from fakes.waiting import eventually
 
 TITLE = "Snapshot CPU gate: a class change waits for its VMs, and a wrong wake is refused"

@@ -17,11 +17,11 @@ import attrs
 from rich.console import Console
 from rich.text import Text
 
-from fakes.control_plane import ControlPlane
-from fakes.install import install_crds
-from fakes.kube import Kube
+from fakes.cluster.control_plane import ControlPlane
+from fakes.cluster.install import install_crds
+from fakes.cluster.kube import Kube
+from fakes.cluster.service import Environment, Result, Service, Services
 from fakes.kubelet import Kubelet
-from fakes.service import Environment, Result, Service, Services
 
 T = TypeVar("T")
 

@@ -1,8 +1,8 @@
 import json
 
+from fakes.cluster.install import MANIFESTS
+from fakes.cluster.kube import Object
 from fakes.demo.stage import Stage
-from fakes.install import MANIFESTS
-from fakes.kube import Object
 from fakes.waiting import eventually
 
 TITLE = "Teardown: Hive moves, and its old pods keep their network and token until they stop"

@@ -10,12 +10,12 @@ async with Fleet(kube, kubelet) as fleet:
 import contextlib
 from typing import Any, Self
 
+from fakes.cluster.kube import Kube, Object
 from fakes.hetzner.api import FakeHetzner
 from fakes.hetzner.machines import Machines, capacity
 from fakes.hetzner.resources import Server
-from fakes.kube import Kube, Object
 from fakes.kubelet import Kubelet
-from fakes.statuses import timestamp
+from fakes.kubelet.statuses import timestamp
 
 CLUSTER = "prod"
 CLASS_REF = {"group": "karpenter.hetzner.cloud", "kind": "HCloudNodeClass", "name": "default"}

@@ -6,9 +6,9 @@ from typing import Self
 
 import aiohttp
 
+from fakes.cluster.kube import tolerating
 from fakes.hetzner.project import Project
 from fakes.hetzner.resources import Server
-from fakes.kube import tolerating
 from fakes.kubelet import Kubelet
 
 UNREGISTERED = {"key": "karpenter.sh/unregistered", "effect": "NoExecute"}

@@ -11,8 +11,8 @@ import attrs
 from aiohttp import web
 from yarl import URL
 
-from fakes.control_plane import ControlPlane
-from fakes.ports import LOOPBACK, Port
+from fakes.cluster.control_plane import ControlPlane
+from fakes.cluster.ports import LOOPBACK, Port
 from fakes.proxy.request import Request
 from fakes.proxy.rules import Fault, Ledger
 from fakes.proxy.traffic import Traffic

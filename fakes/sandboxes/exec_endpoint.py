@@ -12,9 +12,9 @@ from typing import NamedTuple, Self
 
 from aiohttp import web
 
-from fakes.kube import Kube
+from fakes.cluster.kube import Kube
+from fakes.cluster.ports import LOOPBACK
 from fakes.kubelet import Kubelet
-from fakes.ports import LOOPBACK
 
 _STATUS_CHANNEL = b"\x03"
 

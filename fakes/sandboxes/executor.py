@@ -18,9 +18,9 @@ from typing import Self
 import attrs
 from aiohttp import web
 
-from fakes.kube import Object
+from fakes.cluster.kube import Object
 from fakes.kubelet import Kubelet
-from fakes.statuses import timestamp
+from fakes.kubelet.statuses import timestamp
 
 PORT = 5758
 

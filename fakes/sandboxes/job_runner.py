@@ -16,9 +16,9 @@ import json
 from contextlib import suppress
 from typing import Self
 
-from fakes.kube import Kube, Object, tolerating
+from fakes.cluster.kube import Kube, Object, tolerating
 from fakes.kubelet import Kubelet
-from fakes.statuses import timestamp
+from fakes.kubelet.statuses import timestamp
 
 _LABEL = "sandbox.opensandbox.io/sandbox-snapshot-name"
 

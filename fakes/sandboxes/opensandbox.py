@@ -20,9 +20,9 @@ from typing import Any, Self
 
 import aiohttp
 
-from fakes.control_plane import ControlPlane
-from fakes.ports import LOOPBACK, Port
-from fakes.processes import Process, run_attached, scratch
+from fakes.cluster.control_plane import ControlPlane
+from fakes.cluster.ports import LOOPBACK, Port
+from fakes.cluster.processes import Process, run_attached, scratch
 from fakes.waiting import eventually
 
 _REQUIREMENTS = Path(__file__).resolve().parents[2] / "requirements" / "opensandbox.txt"

@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import sys
 
-from fakes.install import MANIFESTS, NAMESPACE, create_namespace, install_crds
-from fakes.kube import Kube
+from fakes.cluster.install import MANIFESTS, NAMESPACE, create_namespace, install_crds
+from fakes.cluster.kube import Kube
+from fakes.cluster.service import Services
+from fakes.cluster.wipe import wipe
 from fakes.kubelet import Kubelet
 from fakes.proxy import FaultProxy
-from fakes.service import Services
-from fakes.wipe import wipe
 from tests.disturb.world import World
 
 _SHORT = {"RECONCILER_MAX_BACKOFF": "2s"}

@@ -12,9 +12,9 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
-from fakes.control_plane import ControlPlane
-from fakes.install import create_namespace
-from fakes.kube import tolerating
+from fakes.cluster.control_plane import ControlPlane
+from fakes.cluster.install import create_namespace
+from fakes.cluster.kube import tolerating
 from reconciler import __version__
 from tests.disturb import scenarios
 from tests.disturb.run import Fault, staged

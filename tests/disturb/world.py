@@ -10,7 +10,7 @@ import inspect
 
 import aiohttp
 
-from fakes.kube import KubeError
+from fakes.cluster.kube import KubeError
 from fakes.waiting import eventually
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from fakes.install import NAMESPACE, SERVICE_USER
+from fakes.cluster.install import NAMESPACE, SERVICE_USER
 from fakes.waiting import eventually
 
 PAUSED = "reconciler.internal/paused"

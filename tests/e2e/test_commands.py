@@ -8,8 +8,8 @@ import sys
 import pytest
 import yaml
 
-from fakes.install import NAMESPACE, build, install_rights, remove_crds
-from fakes.processes import process_group
+from fakes.cluster.install import NAMESPACE, build, install_rights, remove_crds
+from fakes.cluster.processes import process_group
 from fakes.proxy import FaultProxy
 from reconciler import __version__
 from tests.e2e.hypervisors.builders import AGGREGATES, annotate, node, synced

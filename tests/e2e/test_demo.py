@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fakes.binaries import program
+from fakes.cluster.binaries import program
 from fakes.waiting import eventually
 from reconciler import features
 

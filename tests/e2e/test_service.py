@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from fakes.install import NAMESPACE, build, install_rights, remove_crds
+from fakes.cluster.install import NAMESPACE, build, install_rights, remove_crds
 from fakes.proxy import FaultProxy
 from fakes.waiting import eventually
 from tests.e2e.hypervisors.builders import AGGREGATES, annotate, node, synced

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from fakes import everything
+from fakes.cluster.install import MANIFESTS, NAMESPACE, build, create_namespace
 from fakes.hetzner import FakeHetzner
-from fakes.install import MANIFESTS, NAMESPACE, build, create_namespace
 from fakes.waiting import eventually
 from reconciler.commands.check import base_rights
 from reconciler.features import SWITCHES

@@ -1,6 +1,6 @@
 """A user who holds the shipped ClusterRole `reconciler-viewer`, and nothing else."""
 
-from fakes.install import build
+from fakes.cluster.install import build
 from fakes.waiting import eventually
 
 USER = "system:serviceaccount:default:viewer"

@@ -6,11 +6,11 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from fakes.install import NAMESPACE, build, crd_manifests, remove_crds
-from fakes.kube import Kube, KubeError
-from fakes.ports import LOOPBACK
+from fakes.cluster.install import NAMESPACE, build, crd_manifests, remove_crds
+from fakes.cluster.kube import Kube, KubeError
+from fakes.cluster.ports import LOOPBACK
+from fakes.cluster.wipe import wipe
 from fakes.waiting import eventually
-from fakes.wipe import wipe
 
 CRD = "CustomResourceDefinition"
 CONTAINERS = {"containers": [{"name": "main", "image": "app"}]}

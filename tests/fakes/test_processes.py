@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from fakes.binaries import program
-from fakes.install import MANIFESTS
-from fakes.ports import LOOPBACK, Port
-from fakes.processes import Process, StartError
+from fakes.cluster.binaries import program
+from fakes.cluster.install import MANIFESTS
+from fakes.cluster.ports import LOOPBACK, Port
+from fakes.cluster.processes import Process, StartError
 from fakes.waiting import eventually
 
 PARENT = """
 import signal, threading, time
-from fakes.processes import Process, scratch
+from fakes.cluster.processes import Process, scratch
 
 def start():
     log = scratch("child") / "log"
@@ -57,7 +57,7 @@ def test_a_failure_to_start_shows_the_output(tmp_path):
 
 def test_a_port_is_not_handed_out_again_while_nothing_listens(monkeypatch):
     with Port() as held:
-        monkeypatch.setattr("fakes.ports._NUMBERS", range(held.number, held.number + 1))
+        monkeypatch.setattr("fakes.cluster.ports._NUMBERS", range(held.number, held.number + 1))
         with pytest.raises(OSError, match="no free loopback port"):
             Port()
 

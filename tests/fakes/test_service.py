@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from fakes.install import NAMESPACE, build
-from fakes.kube import Kube, KubeError
-from fakes.processes import StartError
+from fakes.cluster.install import NAMESPACE, build
+from fakes.cluster.kube import Kube, KubeError
+from fakes.cluster.processes import StartError
 
 STAND_IN = """
 import http.server, json, os, pathlib, signal, sys

@@ -4,7 +4,7 @@ import itertools
 import pytest
 from structlog.testing import capture_logs
 
-from fakes.install import install_crds, remove_crds
+from fakes.cluster.install import install_crds, remove_crds
 from fakes.waiting import eventually
 from reconciler.features.hypervisors.views import Hypervisor
 from reconciler.kube import client, errors, transport

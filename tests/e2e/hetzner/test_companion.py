@@ -2,7 +2,7 @@ import pytest
 
 from fakes.hetzner import Fault
 from fakes.hetzner.fleet import HASH, STAMP
-from fakes.statuses import timestamp
+from fakes.kubelet.statuses import timestamp
 from fakes.waiting import eventually, until_passes
 from tests.e2e.hetzner.builders import (
     findings,

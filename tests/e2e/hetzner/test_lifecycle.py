@@ -5,10 +5,10 @@ import json
 import pytest
 import yaml
 
+from fakes.cluster.install import MANIFESTS
 from fakes.collector import FakeCollector
 from fakes.hetzner import Fault
 from fakes.hetzner.project import ROOT_PASSWORD
-from fakes.install import MANIFESTS
 from fakes.waiting import eventually
 from tests.e2e.hetzner.builders import (
     cloud_writes,

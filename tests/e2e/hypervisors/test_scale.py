@@ -2,11 +2,11 @@ from collections import Counter
 
 import pytest
 
-from fakes.control_plane import ControlPlane
-from fakes.fleet import AGGREGATES, compute_node, heartbeat, in_parallel, node_name
-from fakes.install import NAMESPACE, create_namespace, install_crds
-from fakes.kube import Kube
-from fakes.service import Services
+from fakes.cluster.control_plane import ControlPlane
+from fakes.cluster.fleet import AGGREGATES, compute_node, heartbeat, in_parallel, node_name
+from fakes.cluster.install import NAMESPACE, create_namespace, install_crds
+from fakes.cluster.kube import Kube
+from fakes.cluster.service import Services
 from tests.e2e.hypervisors.builders import annotate, synced
 
 NODES = 5000

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fakes.install import NAMESPACE
+from fakes.cluster.install import NAMESPACE
 from fakes.proxy import FaultProxy
 from fakes.waiting import eventually
 from tests.e2e.outcomes import (

@@ -1,7 +1,7 @@
 import json
 from collections import Counter
 
-from fakes.install import MANIFESTS, create_namespace
+from fakes.cluster.install import MANIFESTS, create_namespace
 from fakes.waiting import eventually
 from tests.e2e.sandboxes.builders import (
     POOL_ALLOCATION,

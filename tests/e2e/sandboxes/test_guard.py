@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from fakes.install import crd_manifests
-from fakes.kube import tolerating
+from fakes.cluster.install import crd_manifests
+from fakes.cluster.kube import tolerating
 from fakes.waiting import eventually
 from tests.e2e.sandboxes.builders import (
     ENDPOINTS,

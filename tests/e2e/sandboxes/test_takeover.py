@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fakes.install import create_namespace
+from fakes.cluster.install import create_namespace
 from fakes.proxy import FaultProxy
 from fakes.waiting import eventually
 from tests.e2e.sandboxes.builders import (

@@ -1,6 +1,6 @@
 import json
 
-from fakes.install import NAMESPACE
+from fakes.cluster.install import NAMESPACE
 from fakes.waiting import eventually
 from reconciler.features.sandboxes import merge
 from tests.e2e.sandboxes.builders import (

@@ -1,4 +1,4 @@
-from fakes.install import NAMESPACE
+from fakes.cluster.install import NAMESPACE
 from fakes.waiting import until_passes
 
 CLASS = "cocoonstack.io/snapshot-cpu-class"

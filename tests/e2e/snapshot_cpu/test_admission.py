@@ -9,9 +9,9 @@ import aiohttp
 import pytest
 import trustme
 
-from fakes.install import NAMESPACE, build
-from fakes.kube import KubeError
-from fakes.ports import Port
+from fakes.cluster.install import NAMESPACE, build
+from fakes.cluster.kube import KubeError
+from fakes.cluster.ports import Port
 from fakes.proxy import FaultProxy
 from fakes.waiting import eventually, until_passes
 from tests.e2e.outcomes import findings, gone

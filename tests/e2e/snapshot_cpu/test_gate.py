@@ -1,7 +1,7 @@
 import asyncio
 from itertools import pairwise
 
-from fakes.install import NAMESPACE
+from fakes.cluster.install import NAMESPACE
 from fakes.proxy import FaultProxy
 from fakes.waiting import eventually
 from tests.e2e.outcomes import (

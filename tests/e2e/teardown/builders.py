@@ -2,7 +2,7 @@ import shutil
 
 import yaml
 
-from fakes.install import MANIFESTS, create_namespace
+from fakes.cluster.install import MANIFESTS, create_namespace
 from fakes.waiting import eventually, until_passes
 
 TARGET = "hive.openshift.io/target-namespace"

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from fakes.kube import Kube
+from fakes.cluster.kube import Kube
 from fakes.proxy import FaultProxy
 from fakes.waiting import eventually, until_passes
 from tests.e2e.outcomes import (

@@ -16,7 +16,7 @@ from types import SimpleNamespace
 
 import msgspec
 
-from fakes.statuses import timestamp
+from fakes.kubelet.statuses import timestamp
 from reconciler.features.sandboxes.cluster import Cluster
 from reconciler.features.sandboxes.executors import Executors
 from reconciler.features.sandboxes.pool_controller import PoolController

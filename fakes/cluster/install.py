@@ -26,12 +26,12 @@ from pathlib import Path
 
 import yaml
 
-from fakes.control_plane import ControlPlane, kubectl
-from fakes.kube import Kube, Object, tolerating
-from fakes.processes import scratch
+from fakes.cluster.control_plane import ControlPlane, kubectl
+from fakes.cluster.kube import Kube, Object, tolerating
+from fakes.cluster.processes import scratch
 from fakes.waiting import eventually
 
-MANIFESTS = Path(__file__).resolve().parent.parent / "manifests"
+MANIFESTS = Path(__file__).resolve().parents[2] / "manifests"
 NAMESPACE = "reconciler-system"
 SERVICE_ACCOUNT = "reconciler"
 SERVICE_USER = f"system:serviceaccount:{NAMESPACE}:{SERVICE_ACCOUNT}"

@@ -24,10 +24,10 @@ from typing import Self
 
 import trustme
 
-from fakes import audit
-from fakes.binaries import kube_version, program
-from fakes.ports import LOOPBACK, Port
-from fakes.processes import Process, process_group, scratch
+from fakes.cluster import audit
+from fakes.cluster.binaries import kube_version, program
+from fakes.cluster.ports import LOOPBACK, Port
+from fakes.cluster.processes import Process, process_group, scratch
 
 ADMIN_USER = "admin"
 CONTROLLERS = (

@@ -3,13 +3,13 @@
     await wipe(kube)
 
 Finalizers are removed and nothing is given time to stop. What stays: Kubernetes' own objects, our
-empty namespace, and the CRDs that fakes.install put there.
+empty namespace, and the CRDs that fakes.cluster.install put there.
 """
 
 import asyncio
 
-from fakes.install import INSTALLED_LABEL, NAMESPACE
-from fakes.kube import Kube, KubeError, Object, Resource, tolerating
+from fakes.cluster.install import INSTALLED_LABEL, NAMESPACE
+from fakes.cluster.kube import Kube, KubeError, Object, Resource, tolerating
 from fakes.waiting import until_passes
 
 _NAMESPACES = {"default", "kube-system", "kube-public", "kube-node-lease", NAMESPACE}

@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Awaitable, Iterable
 from datetime import UTC, datetime, timedelta
 
-from fakes.kube import Kube, Object
+from fakes.cluster.kube import Kube, Object
 
 AGGREGATES = "nova.openstack.cloud.sap/aggregates"
 

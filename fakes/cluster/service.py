@@ -31,11 +31,11 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from fakes import install
-from fakes.audit import Entry
-from fakes.kube import Kube, Object
-from fakes.ports import Port
-from fakes.processes import Command, Process, process_group, scratch, tail
+from fakes.cluster import install
+from fakes.cluster.audit import Entry
+from fakes.cluster.kube import Kube, Object
+from fakes.cluster.ports import Port
+from fakes.cluster.processes import Command, Process, process_group, scratch, tail
 from fakes.waiting import eventually, until_passes
 
 Environment = Mapping[str, str | None]

@@ -3,8 +3,8 @@
     program("kube-apiserver")            # The version in KUBE_VERSION, else 1.34.3.
     program("kube-scheduler", "1.22.4")
 
-`python -m fakes.binaries [VERSION...]` fetches ahead of time. When KUBEBUILDER_ASSETS names a
-folder, the programs in it are used instead, and only those it lacks are fetched.
+`python -m fakes.cluster.binaries [VERSION...]` fetches ahead of time. When KUBEBUILDER_ASSETS
+names a folder, the programs in it are used instead, and only those it lacks are fetched.
 """
 
 import fcntl
@@ -13,7 +13,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from fakes.processes import run_attached
+from fakes.cluster.processes import run_attached
 
 DEFAULT_VERSION = "1.34.3"
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")

@@ -27,9 +27,9 @@ from typing import Self
 import aiohttp
 import attrs
 
-from fakes import statuses
-from fakes.kube import Kube, KubeError, Object, tolerating
-from fakes.ports import Port
+from fakes.cluster.kube import Kube, KubeError, Object, tolerating
+from fakes.cluster.ports import Port
+from fakes.kubelet import statuses
 from fakes.waiting import eventually
 
 Predicate = Callable[[Object], object]

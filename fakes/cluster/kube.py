@@ -26,8 +26,8 @@ from urllib.parse import quote
 import aiohttp
 import attrs
 
-from fakes.audit import HARNESS_USER
-from fakes.control_plane import ControlPlane
+from fakes.cluster.audit import HARNESS_USER
+from fakes.cluster.control_plane import ControlPlane
 
 Object = dict[str, Any]
 Selector = str | Mapping[str, str] | None

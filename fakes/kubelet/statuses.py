@@ -7,8 +7,8 @@ import secrets
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from fakes.kube import Object
-from fakes.ports import LOOPBACK
+from fakes.cluster.kube import Object
+from fakes.cluster.ports import LOOPBACK
 
 NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
 _CAPACITY = {"cpu": "64", "memory": "256Gi", "ephemeral-storage": "1Ti", "pods": "2000"}

@@ -1,0 +1,1 @@
+"""What is real: the control plane, its audit log, the manifests, and the service as a process."""
