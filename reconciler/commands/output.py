@@ -121,6 +121,10 @@ def age(since: datetime | None, now: datetime) -> str:
     return f"{seconds}s"
 
 
+def subject(finding: Finding) -> str:
+    return str(finding.object or "") + (f" (x{finding.count})" if finding.count > 1 else "")
+
+
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
     """Those about the whole feature first, then by object; an object's own keep their order."""
     return sorted(findings, key=lambda finding: str(finding.object or ""))
@@ -137,6 +141,7 @@ def finding_json(feature: str, finding: Finding) -> JSON:
         "reason": finding.reason,
         "message": finding.message,
         "effect": finding.effect,
+        "count": finding.count,
         "since": finding.since and timestamp(finding.since),
         "advice": finding.advice or None,
     }

@@ -72,11 +72,15 @@ def _lay_over(session: Session, ref: Ref, obj: JSON, manifest: Manifest) -> set[
     for _, store in stores:
         if broken := store.broken.get(ref.key):
             raise BadManifest(f"{manifest.where}: {ref}: {broken.error}")
-    return {
-        name
-        for (name, store), old in zip(stores, before, strict=True)
-        if store.blocker or store.peek(ref.key) != old
-    }
+    touched = set()
+    for (name, store), old in zip(stores, before, strict=True):
+        if store.blocker or store.peek(ref.key) != old:
+            touched.add(name)
+            ctx = session.runtime.features[name].ctx
+            ctx.edited.add(ref)
+            if old is not None:
+                ctx.unedited[ref] = old
+    return touched
 
 
 async def edit(session: Session, targets: Sequence[tuple[Ref, Manifest]]) -> Edits:
@@ -114,7 +118,5 @@ async def edit(session: Session, targets: Sequence[tuple[Ref, Manifest]]) -> Edi
             edits.actions[ref] = "unchanged"
         else:
             edits.actions[ref] = "created" if before is None else "configured"
-            for name in _lay_over(session, ref, *merged[ref]):
-                runtime.features[name].ctx.edited.add(ref)
-                edits.touched.add(name)
+            edits.touched.update(_lay_over(session, ref, *merged[ref]))
     return edits

@@ -65,17 +65,19 @@ class _Plan:
         yield Heading(self._verdict())
 
     def _verdict(self) -> str:
-        effects = Counter(effect for effect, _ in self._distinct_effects())
+        effects: Counter[Effect] = Counter()
+        for (effect, _), count in self._distinct_effects().items():
+            effects[effect] += count
         parts = [f"{effects[effect]} to {effect}" for effect in Effect if effects[effect]]
         others = Counter(finding.state for _, finding in self.findings if not finding.effect)
         parts += [f"{others[state]} {state}" for state in State if others[state]]
         parts += [f"{len(self.cleared)} cleared"] if self.cleared else []
         return f"Plan: {', '.join(parts) or 'no effect'}."
 
-    def _distinct_effects(self) -> set[tuple[Effect, object]]:
+    def _distinct_effects(self) -> dict[tuple[Effect, object], int]:
         # Objects whose names the server will generate share one name here.
         return {
-            (f.effect, f if f.effect is Effect.CREATE else f.object)
+            (f.effect, f if f.effect is Effect.CREATE else f.object): f.count
             for _, f in self.findings
             if f.effect
         }
@@ -93,7 +95,7 @@ def read(path: str) -> list[Manifest]:
 
 
 def _row(finding: Finding) -> Sequence[str]:
-    who = str(finding.object or "")
+    who = output.subject(finding)
     return (finding.effect or "", who, finding.state, finding.reason, finding.message)
 
 
@@ -129,6 +131,7 @@ async def run(
 
 
 def _compare(plan: _Plan, name: str, before: Sequence[Finding], after: Sequence[Finding]) -> None:
+    before, after = ([each for each in found if not each.minor] for found in (before, after))
     old, still = set(before), {finding.object for finding in after}
     # Evidence that was missing before the edit may hide its effects too.
     news = (each for each in after if each not in old or each.state is State.UNKNOWN)

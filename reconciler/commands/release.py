@@ -42,7 +42,9 @@ async def _release(api: Client, name: str, *, dry_run: bool) -> bool:
             break
         for mark, undo in ours:
             try:
-                await api.patch(mark.object, undo, subresource=mark.subresource)
+                await api.patch(
+                    mark.object, undo, subresource=mark.subresource, even_if_paused=True
+                )
             except errors.Stale:
                 continue
             except errors.ApiError as error:

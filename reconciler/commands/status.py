@@ -89,7 +89,7 @@ class _Report:
             yield from (Bar(str(roll.object), roll.done, roll.total) for roll in section.progress)
             rows = [
                 (
-                    str(f.object or ""),
+                    output.subject(f),
                     f.state,
                     f.reason,
                     output.age(f.since, at),
@@ -135,7 +135,8 @@ async def _report(session: Session, wanted: Wanted) -> _Report:
     for name, findings in (await session.findings()).items():
         feature = session.runtime.features[name]
         seen = not any(store.blocker for store in feature.ctx.stores)
-        progress = feature.progress() if seen else ()
+        progress = [each.progress for each in findings if each.progress]
+        progress += feature.progress() if seen else ()
         sections.append(
             _Section(
                 name,

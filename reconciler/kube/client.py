@@ -10,7 +10,7 @@ import aiohttp
 import msgspec
 
 from reconciler.kube import errors
-from reconciler.kube.objects import JSON, Key, Object, Ref, Resource, V, View
+from reconciler.kube.objects import JSON, PAUSED, Key, Object, Ref, Resource, V, View
 from reconciler.kube.selectors import EVERYTHING, Field, Selector
 from reconciler.kube.transport import Guard, Query, Request, Transport
 from reconciler.kube.writes import Header, Outcome, Write, record
@@ -92,7 +92,10 @@ def unguarded() -> None:
 
 
 class Client:
-    """Reads are live. Writes pass `guard` first, and are recorded for the running reconcile."""
+    """Reads are live. Writes pass `guard` first, and are recorded for the running reconcile.
+
+    A write to an object that has the pause annotation is refused with `errors.Paused`.
+    """
 
     def __init__(self, calls: Transport, watches: Transport, guard: Guard = read_only) -> None:
         self._calls = calls
@@ -199,12 +202,16 @@ class Client:
         unchanged: bool = True,
         kind: Patch = Patch.MERGE,
         manager: str = "",
+        even_if_paused: bool = False,
     ) -> V:
         """Patch `obj`, provided that it is still as we read it.
 
         With `unchanged=False` it need only be the same object; that is no guard for a list, or
-        for a custom resource's status.
+        for a custom resource's status. `even_if_paused` is for `reconciler release`, which a
+        person runs to take our marks off every object.
         """
+        if not even_if_paused:
+            _require_unpaused(obj)
         meta = obj.metadata
         guard = {"resourceVersion": meta.resource_version} if unchanged else {"uid": meta.uid}
         body = {**changes, "metadata": {**changes.get("metadata", {}), **guard}}
@@ -253,12 +260,14 @@ class Client:
         self, obj: Object, subresource: str, query: Query, protocol: str
     ) -> AbstractAsyncContextManager[aiohttp.ClientWebSocketResponse]:
         """Connect to a subresource such as `exec`, which counts as a write."""
+        _require_unpaused(obj)
         path = obj.resource.path(obj.namespace, obj.name, subresource)
         label = f"{obj.resource.plural}/{subresource}"
         request = Request("GET", path, query, guard=self.guard, label=label)
         return self._watches.websocket(request, protocol)
 
     async def _remove(self, obj: Object, request: Request) -> None:
+        _require_unpaused(obj)
         with suppress(errors.NotFound):
             await self._write(obj.resource, obj.key, request)
             record(Write(obj.resource, obj.key, Outcome.DELETING, obj.uid))
@@ -294,6 +303,11 @@ class Client:
 def without_finalizer(obj: Object, finalizer: str) -> JSON:
     """The merge patch that removes one finalizer."""
     return {"metadata": {"finalizers": [f for f in obj.metadata.finalizers if f != finalizer]}}
+
+
+def _require_unpaused(obj: Object) -> None:
+    if obj.paused:
+        raise errors.Paused(f"{obj.ref} has the annotation {PAUSED}")
 
 
 def _left_things_as_we_knew_them(error: BaseException) -> bool:

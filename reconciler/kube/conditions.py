@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from reconciler.kube.objects import JSON, timestamp
 
@@ -11,8 +12,29 @@ Conditions = tuple[JSON, ...]
 _MAX_MESSAGE = 32768
 
 
+class Condition(NamedTuple):
+    """What a condition says, without its timestamps."""
+
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+
+    @property
+    def holds(self) -> bool:
+        return self.status == "True"
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.message}" if self.message else self.reason
+
+
 def find(conditions: Sequence[JSON], type_: str) -> JSON | None:
     return next((entry for entry in conditions if entry.get("type") == type_), None)
+
+
+def read(conditions: Sequence[JSON], type_: str) -> Condition | None:
+    entry = find(conditions, type_)
+    return Condition(*(str(entry.get(part, "")) for part in Condition._fields)) if entry else None
 
 
 def status_of(conditions: Sequence[JSON], type_: str) -> str | None:
@@ -58,6 +80,26 @@ def with_condition(
         for entry in conditions
         if entry is old or entry.get("type") != type_
     )
+
+
+def updated(
+    conditions: Sequence[JSON],
+    *changes: Condition,
+    now: datetime,
+    generation: int | None = None,
+    touch: str = "",
+) -> Conditions:
+    """The list with these conditions; equal to `conditions` if nothing changed.
+
+    `touch` names a timestamp that moves with any change of a condition, not only of its status.
+    """
+    result = tuple(conditions)
+    for change in changes:
+        before, result = result, with_condition(result, *change, now, generation=generation)
+        if touch and result != before:
+            stamp = {touch: timestamp(now)}
+            result = tuple(e | stamp if e.get("type") == change.type else e for e in result)
+    return result
 
 
 def without(conditions: Sequence[JSON], *types: str) -> Conditions:

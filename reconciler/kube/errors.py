@@ -1,5 +1,6 @@
 """How a step can fail. Each class means one thing to the caller."""
 
+import math
 import re
 from collections.abc import Mapping
 
@@ -13,6 +14,8 @@ class Failure(Exception):
 
     retry_after: float = 0
     """The least number of seconds to wait."""
+    retry_within: float = math.inf
+    """The most seconds that backoff may choose."""
 
 
 class Terminal(Failure):
@@ -21,6 +24,10 @@ class Terminal(Failure):
 
 class Undecodable(Terminal):
     """An object exists but does not fit its view: unknown, not gone."""
+
+
+class Paused(Terminal):
+    """The object has the pause annotation, so nothing was sent."""
 
 
 class WriteRefused(Failure):

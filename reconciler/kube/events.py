@@ -27,7 +27,23 @@ _REFILL_SECONDS = 300
 _MAX_MESSAGE = 1024
 
 
-class _Event(Object, frozen=True):
+@attrs.frozen
+class Event:
+    object: Object
+    reason: str
+    message: str
+    warning: bool = attrs.field(default=False, kw_only=True)
+    once: bool = attrs.field(default=False, kw_only=True)
+    """Saying the same of the same object again stores nothing, restart or not."""
+    occasion: str | None = attrs.field(default=None, kw_only=True)
+    """With `once`: what makes it news in place of its message, such as the object's generation."""
+
+
+def warning(obj: Object, reason: str, message: str, *, occasion: str | None = None) -> Event:
+    return Event(obj, reason, message, warning=True, occasion=occasion)
+
+
+class _Stored(Object, frozen=True):
     resource = EVENTS
     count: int = 1
 
@@ -38,6 +54,13 @@ class _Occurrence(NamedTuple):
     type: str
     reason: str
     message: str
+
+
+class _Queued(NamedTuple):
+    event: _Occurrence
+    at: datetime
+    topic: _Occurrence | None
+    """What is to be stored only once; None for an Event that counts its repeats."""
 
 
 @attrs.define
@@ -64,29 +87,34 @@ class _Recent(Generic[K, T]):
 class Recorder:
     def __init__(self, api: Client) -> None:
         self._api = api
-        self._queue: asyncio.Queue[tuple[_Occurrence, datetime, bool]] = asyncio.Queue(_QUEUE_SIZE)
-        self._sent: _Recent[_Occurrence, _Event] = _Recent()
+        self._queue: asyncio.Queue[_Queued] = asyncio.Queue(_QUEUE_SIZE)
+        self._sent: _Recent[_Occurrence, _Stored] = _Recent()
         self._said: _Recent[_Occurrence, bool] = _Recent()
         self._allowance: _Recent[str, tuple[float, float]] = _Recent()
         self._failing = False
 
     def normal(self, obj: Object, reason: str, message: str, *, once: bool = False) -> None:
-        self._record(obj, "Normal", reason, message, once)
+        self.record(Event(obj, reason, message, once=once))
 
     def warning(self, obj: Object, reason: str, message: str, *, once: bool = False) -> None:
-        """With `once`, saying the same of the same object again stores nothing, restart or not."""
-        self._record(obj, "Warning", reason, message, once)
+        self.record(Event(obj, reason, message, warning=True, once=once))
 
-    def _record(self, obj: Object, type_: str, reason: str, message: str, once: bool) -> None:
-        event = _Occurrence(obj.ref, obj.uid, type_, reason, message[:_MAX_MESSAGE])
-        if once and self._said.get(event):
-            return
+    def record(self, event: Event) -> bool:
+        """Whether it was queued: it is not if it was said before, or if there are too many."""
+        obj, type_ = event.object, "Warning" if event.warning else "Normal"
+        said = _Occurrence(obj.ref, obj.uid, type_, event.reason, event.message[:_MAX_MESSAGE])
+        topic = None
+        if event.once:
+            topic = said if event.occasion is None else said._replace(message=event.occasion)
+            if self._said.get(topic):
+                return False
         if self._queue.full() or not self._spend(obj.uid):
             metrics.EVENTS_DROPPED.inc()
-            return
-        if once:
-            self._said.put(event, True)
-        self._queue.put_nowait((event, now(), once))
+            return False
+        if topic:
+            self._said.put(topic, True)
+        self._queue.put_nowait(_Queued(said, now(), topic))
+        return True
 
     def _spend(self, uid: str) -> bool:
         clock = asyncio.get_running_loop().time()
@@ -98,33 +126,35 @@ class Recorder:
 
     async def run(self) -> None:
         while True:
-            event, at, once = await self._queue.get()
+            event, at, topic = await self._queue.get()
             try:
-                await self._send(event, at, once)
+                await self._send(event, at, topic)
                 self._failing = False
             except errors.Failure as error:
                 metrics.EVENTS_DROPPED.inc()
-                self._said.forget(event)
-                if not self._failing and not _namespace_is_going(error):
+                # A namespace that is going takes no Event, however often it is offered one.
+                if not _namespace_is_going(error):
+                    self._said.forget(topic or event)
+                    if not self._failing:
+                        log.warning("cannot record Events", error=str(error))
                     self._failing = True
-                    log.warning("cannot record Events", error=str(error))
             finally:
                 self._queue.task_done()
 
     async def flush(self) -> None:
         await self._queue.join()
 
-    async def _send(self, event: _Occurrence, at: datetime, once: bool) -> None:
-        if not once and (sent := self._sent.get(event)):
+    async def _send(self, event: _Occurrence, at: datetime, topic: _Occurrence | None) -> None:
+        if not topic and (sent := self._sent.get(event)):
             # Events expire after an hour; then the repeat is a new one.
             with suppress(errors.Stale):
                 repeat = {"count": sent.count + 1, "lastTimestamp": timestamp(at)}
                 self._sent.put(event, await self._api.patch(sent, repeat, unchanged=False))
                 return
-        suffix = hashlib.sha256(repr(event[1:]).encode()).hexdigest()[:16]
-        body = _body(event, at, suffix if once else f"{time.time_ns():x}")
+        suffix = topic and hashlib.sha256(repr(topic[1:]).encode()).hexdigest()[:16]
+        body = _body(event, at, suffix or f"{time.time_ns():x}")
         with suppress(errors.AlreadyExists):
-            self._sent.put(event, await self._api.create(_Event, body))
+            self._sent.put(event, await self._api.create(_Stored, body))
 
 
 def _namespace_is_going(error: errors.Failure) -> bool:

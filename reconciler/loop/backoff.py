@@ -18,7 +18,9 @@ class _Jittered(tenacity.wait_exponential):
     def __call__(self, retry_state: tenacity.RetryCallState) -> float:
         delay = super().__call__(retry_state) * random.uniform(*self._jitter)
         error = retry_state.outcome.exception() if retry_state.outcome else None
-        return max(delay, error.retry_after) if isinstance(error, Failure) else delay
+        if isinstance(error, Failure):
+            return max(min(delay, error.retry_within), error.retry_after)
+        return delay
 
 
 def _retryable(error: BaseException) -> bool:

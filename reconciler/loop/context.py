@@ -1,16 +1,17 @@
 """What the runtime hands a feature, and where the feature declares its stores and controllers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import attrs
 
 from reconciler.kube.client import Client, Scope
 from reconciler.kube.events import Recorder
-from reconciler.kube.objects import Key, Ref, V
+from reconciler.kube.objects import Key, Object, Ref, V, reached
 from reconciler.kube.selectors import EVERYTHING, Field, Selector
 from reconciler.loop.backoff import Backoff
 from reconciler.loop.controller import Controller, Reconcile
+from reconciler.loop.findings import Finding
 from reconciler.loop.informers import Informers
 from reconciler.loop.rival import Rival
 from reconciler.loop.store import Store
@@ -32,6 +33,10 @@ class Context:
     stores: list[Store[Any]] = attrs.field(factory=list)
     controllers: list[Controller] = attrs.field(factory=list)
     rivals: list[Rival] = attrs.field(factory=list)
+    explainers: list[Callable[[], Awaitable[list[Finding]]]] = attrs.field(factory=list)
+    """One for each `Reconciler`."""
+    unedited: dict[Ref, Object] = attrs.field(factory=dict)
+    """Those of `edited` that exist, as the cluster has them."""
 
     def watch(
         self,
@@ -54,6 +59,14 @@ class Context:
             self.informers.feed(store, Scope(view.resource, namespace, labels, tuple(fields)))
         self.stores.append(store)
         return store
+
+    def newer(self, obj: Object) -> Object | None:
+        """A later version of this very object, if our stores have one."""
+        for store in self.stores:
+            if store.view.resource == obj.resource and (found := store.peek(obj.key)):
+                known = reached(obj.metadata.resource_version, found.metadata.resource_version)
+                return None if known or found.uid != obj.uid else found
+        return None
 
     def controller(
         self,

@@ -66,12 +66,12 @@ class Feature(abc.ABC, Generic[S]):
     def rights(self) -> Iterable[Right]:
         """What it needs with these settings, beyond our Lease and Events."""
 
-    @abc.abstractmethod
     async def explain(self) -> Iterable[Finding]:
-        """All that follows from the stores as they are, by the decisions that reconcile uses.
+        """Every `Reconciler`'s plans, rendered. Extend it with what no controller decides.
 
         It may read but never writes. The service calls it every `RECONCILER_FINDINGS_PERIOD`.
         """
+        return dict.fromkeys([each for explain in self.ctx.explainers for each in await explain()])
 
     @abc.abstractmethod
     def summary(self) -> str:
@@ -82,7 +82,7 @@ class Feature(abc.ABC, Generic[S]):
         return ""
 
     def progress(self) -> Iterable[Progress]:
-        """Called after `explain`."""
+        """How far each roll has come, unless a finding carries that."""
         return ()
 
     @classmethod

@@ -50,6 +50,12 @@ class Finding:
     advice: str = attrs.field(default="", eq=False)
     """What a person can do about it."""
     since: datetime | None = attrs.field(default=None, eq=False)
+    count: int = attrs.field(default=1, kw_only=True)
+    """How many objects it stands for, when their names are yet to be generated."""
+    minor: bool = attrs.field(default=False, kw_only=True)
+    """It only records what we saw, or another finding tells of it, so `plan` leaves it out."""
+    progress: "Progress | None" = attrs.field(default=None, eq=False, kw_only=True)
+    """For the bar that `status` draws."""
 
 
 def paused(obj: Object) -> Finding:

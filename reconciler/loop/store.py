@@ -32,6 +32,10 @@ class Broken(NamedTuple):
     error: str
 
 
+class BrokenObject(Undecodable):
+    """The object that was asked for is among the store's `broken`."""
+
+
 class Change(NamedTuple, Generic[V]):
     """`new` is None when the object left the store, which does not prove that it is gone."""
 
@@ -96,7 +100,7 @@ class Store(Generic[V]):
 
     def get(self, key: Key) -> V | None:
         if self.broken and (broken := self.broken.get(key)):
-            raise Undecodable(f"{Ref(self.view.resource, key)} cannot be read: {broken.error}")
+            raise BrokenObject(f"{Ref(self.view.resource, key)} cannot be read: {broken.error}")
         return self._items.get(key)
 
     def __contains__(self, key: Key) -> bool:
@@ -113,6 +117,9 @@ class Store(Generic[V]):
                 yield obj
             if count % _OBJECTS_PER_TURN == 0:
                 await asyncio.sleep(0)
+
+    def stored_keys(self) -> list[Key]:
+        return list(self._items)
 
     def __len__(self) -> int:
         return len(self._items)

@@ -1,163 +1,71 @@
-"""What a Node asks of its Hypervisor.
+"""The decisions for one Node, put into words."""
 
-A key that is present on the Node wins. One that is absent leaves its field to another owner.
-"""
-
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
-from reconciler.features.hypervisors.views import (
-    AGENT_PODS_EVICTED,
-    AGGREGATES,
-    CUSTOM_TRAITS,
-    EVICTING,
-    LIFECYCLE,
-    OFFBOARDING,
-    TERMINATING,
-    TERMINATION,
-    ZONE,
-    Hypervisor,
-    Node,
-    Pod,
-)
-from reconciler.kube.conditions import status_of, with_condition
-from reconciler.kube.kinds import FINISHED_PHASES
-from reconciler.kube.objects import JSON, Key, only
-from reconciler.kube.taints import has_taint
-
-# The false ones are sent too: left out, the CRD would default two of them to true.
-_INITIAL_SPEC: JSON = {
-    "highAvailability": True,
-    "installCertificate": True,
-    "lifecycleEnabled": False,
-    "evacuateOnReboot": False,
-    "skipTests": False,
-    "reboot": False,
-    "createCertManagerCertificate": False,
-    "aggregates": [],
-    "customTraits": [],
-    "allowedProjects": [],
-}
+from reconciler.features.hypervisors import decisions
+from reconciler.features.hypervisors.views import AGENT_PODS_EVICTED, HYPERVISORS, Hypervisor, Node
+from reconciler.kube import conditions
+from reconciler.kube.objects import JSON, Key, Ref
+from reconciler.loop.findings import Effect, Finding, State
 
 
-def _distinct(items: Iterable[str]) -> list[str]:
-    return [item for item in dict.fromkeys(items) if item]
+def _changes(prefix: str, old: JSON, new: JSON) -> list[str]:
+    return [
+        f"{prefix}{field}: {json.dumps(old.get(field))} -> {json.dumps(value)}"
+        for field, value in new.items()
+    ]
 
 
-def _items(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",")]
+def missing(node: Node, label_keys: Iterable[str]) -> Iterator[Finding]:
+    if body := decisions.creation(node, label_keys):
+        spec = body["spec"]
+        shown = ("aggregates", "customTraits", "lifecycleEnabled", "skipTests", "maintenance")
+        fields = ", ".join(f"{name} {json.dumps(spec[name])}" for name in shown if name in spec)
+        ref = Ref(HYPERVISORS, node.key)
+        yield Finding(ref, State.PENDING, "Missing", f"created with {fields}", Effect.CREATE)
 
 
-def _wanted_spec(node: Node) -> JSON:
-    spec: JSON = {}
-    labels, annotations = node.labels, node.annotations
-    if AGGREGATES in annotations:
-        spec["aggregates"] = _distinct([*_items(annotations[AGGREGATES]), labels.get(ZONE, "")])
-    if CUSTOM_TRAITS in annotations:
-        spec["customTraits"] = _distinct(_items(annotations[CUSTOM_TRAITS]))
-    if LIFECYCLE in labels:
-        spec |= {"lifecycleEnabled": True, "skipTests": labels[LIFECYCLE] == "skip-tests"}
-    return spec
-
-
-def creation(node: Node, label_keys: Iterable[str]) -> JSON | None:
-    """The Hypervisor to create, or None while the Node waits for its dependents to go."""
-    if "foregroundDeletion" in node.metadata.finalizers:
-        return None
-    spec = _INITIAL_SPEC | _wanted_spec(node)
-    if node.terminating:
-        spec["maintenance"] = TERMINATION
-    metadata = {
-        "name": node.name,
-        "labels": only(node.labels, label_keys),
-        "ownerReferences": [node.as_owner()],
-    }
-    return {"metadata": metadata, "spec": spec}
-
-
-def stored_spec(hypervisor: Hypervisor) -> JSON:
-    """The fields that we copy. Upstream keeps repeats and empty items; those are no difference."""
-    spec = hypervisor.spec
-    return {
-        "aggregates": _distinct(spec.aggregates),
-        "customTraits": _distinct(spec.custom_traits),
-        "lifecycleEnabled": spec.lifecycle_enabled,
-        "skipTests": spec.skip_tests,
-    }
-
-
-def spec_changes(node: Node, hypervisor: Hypervisor) -> JSON:
-    stored = stored_spec(hypervisor)
-    return {field: value for field, value in _wanted_spec(node).items() if stored[field] != value}
-
-
-def spec_is_frozen(hypervisor: Hypervisor) -> bool:
-    """The CRD refuses spec changes in this state."""
-    return hypervisor.spec.maintenance == TERMINATION
-
-
-def update(node: Node, hypervisor: Hypervisor, label_keys: Iterable[str]) -> JSON:
-    """The merge patch for labels and spec; empty if there is nothing to change."""
-    patch: JSON = {}
-    present = hypervisor.labels
-    wanted = only(node.labels, label_keys)
-    if labels := {key: value for key, value in wanted.items() if present.get(key) != value}:
-        patch["metadata"] = {"labels": labels}
-    if not spec_is_frozen(hypervisor) and (spec := spec_changes(node, hypervisor)):
-        patch["spec"] = spec
-    return patch
-
-
-def is_offboarding(node: Node, hypervisor: Hypervisor) -> bool:
-    return (
-        hypervisor.spec.maintenance == TERMINATION
-        and status_of(hypervisor.status.conditions, EVICTING) == "False"
-        and has_taint(node.spec.taints, OFFBOARDING)
-    )
-
-
-def running_agents(pods: Iterable[Pod]) -> list[Key]:
-    """The pods that the offboarding taint has yet to remove."""
-    return sorted(
-        (
-            pod.key
-            for pod in pods
-            if pod.status.phase not in FINISHED_PHASES
-            and not any(
-                toleration.toleration_seconds is None and toleration.tolerates(OFFBOARDING)
-                for toleration in pod.spec.tolerations
-            )
-        ),
-        key=str,
-    )
-
-
-def agents_message(agents: Sequence[Key]) -> str:
-    return f"{len(agents)} agent pod(s) still running on node: {', '.join(map(str, agents))}"
-
-
-def status_update(
-    node: Node, hypervisor: Hypervisor, agents: Sequence[Key] | None, now: datetime
-) -> JSON:
-    """The status fields to change. `agents` is None unless they are being waited for."""
-    changes: JSON = {}
-    status = hypervisor.status
-    addresses = [each.address for each in node.status.addresses if each.type == "InternalIP"]
-    if addresses and status.internal_ip not in addresses:
-        changes["internalIp"] = addresses[0]
-
-    conditions = status.conditions
-    # A `True` that upstream wrote has its own wording, and rewording it would start a fight.
-    if node.terminating and status_of(conditions, TERMINATING) != "True":
-        conditions = with_condition(
-            conditions, TERMINATING, "True", TERMINATING, "Node is terminating", now
+def existing(
+    node: Node,
+    hypervisor: Hypervisor,
+    label_keys: Iterable[str],
+    agents: Sequence[Key] | None,
+    now: datetime,
+) -> Iterator[Finding]:
+    ref, stored = hypervisor.ref, hypervisor.status.conditions
+    patch = decisions.update(node, hypervisor, label_keys)
+    status = decisions.status_update(node, hypervisor, agents, now)
+    if patch or status:
+        changes = [
+            *_changes("spec.", decisions.stored_spec(hypervisor), patch.get("spec", {})),
+            *_changes("label ", hypervisor.labels, patch.get("metadata", {}).get("labels", {})),
+        ]
+        if "internalIp" in status:
+            address = {"internalIp": hypervisor.status.internal_ip}
+            changes += _changes("status.", address, {"internalIp": status["internalIp"]})
+        changes += [
+            f"condition {entry['type']}={entry['status']}"
+            for entry in status.get("conditions", ())
+            if entry not in stored
+        ]
+        yield Finding(ref, State.PENDING, "OutOfSync", "; ".join(changes), Effect.UPDATE)
+    if decisions.spec_is_frozen(hypervisor) and (spec := decisions.spec_changes(node, hypervisor)):
+        skipped = "; ".join(_changes("spec.", decisions.stored_spec(hypervisor), spec))
+        yield Finding(
+            ref,
+            State.HELD,
+            "SpecFrozen",
+            f"maintenance is termination, so this is skipped: {skipped}",
+            advice="nothing, unless the node is to stay: then set spec.maintenance to ha",
         )
     if agents:
-        verdict = ("False", "AgentPodsRunning", agents_message(agents))
-    else:
-        verdict = ("True", "NoAgentPods", "No agent pods are running on this node")
-    if agents is not None:
-        conditions = with_condition(conditions, AGENT_PODS_EVICTED, *verdict, now)
-    if conditions != status.conditions:
-        changes["conditions"] = conditions
-    return changes
+        yield Finding(
+            ref,
+            State.WAITING,
+            "AgentPodsRunning",
+            decisions.agents_message(agents),
+            advice="the offboarding taint evicts them; look at any that stays",
+            since=conditions.since(stored, AGENT_PODS_EVICTED),
+        )

@@ -1,77 +1,52 @@
-"""Which policies get the finalizer, and which pods hold a deleted one.
+"""The decisions for one NetworkPolicy, put into words."""
 
-Every deadline comes from an object's timestamp, so a restart changes none.
-"""
+from datetime import datetime
 
-from collections.abc import Collection, Iterable, Iterator
-from datetime import datetime, timedelta
-from typing import NamedTuple
-
+from reconciler.features.policy_hold import decisions
+from reconciler.features.policy_hold.hold import HELD, Hold, held_by
 from reconciler.features.policy_hold.settings import HoldSettings
-from reconciler.features.policy_hold.views import OPT_IN, Pod, Policy
-from reconciler.kube.kinds import FINISHED_PHASES
-from reconciler.kube.objects import Key
-from reconciler.kube.views import Namespace
+from reconciler.features.policy_hold.views import FINALIZER, OPT_IN, Policy
+from reconciler.kube import errors
+from reconciler.kube.objects import now
+from reconciler.loop.findings import Effect, Finding, State, paused
 
 
-class Holder(NamedTuple):
-    pod: Key
-    why: str
-    until: datetime | None
-    """None if only the cap limits it."""
-
-    def __str__(self) -> str:
-        return f"{self.pod.name} ({self.why})"
-
-
-def opted_in(policy: Policy, namespace: Namespace | None) -> bool:
-    return any(obj and obj.labels.get(OPT_IN) == "true" for obj in (policy, namespace))
-
-
-def wants_finalizer(policy: Policy, namespace: Namespace | None, own_namespace: str) -> bool:
-    # Our own namespace may be deleted with our pod first, and nobody would be left to release.
-    if policy.namespace == own_namespace or not opted_in(policy, namespace):
-        return False
-    # The server refuses a new finalizer once deletion has begun.
-    return policy.has_finalizer or not policy.deleting
-
-
-def candidates(policy: Policy, pods: Iterable[Pod]) -> list[Pod]:
-    selector = policy.selector
-    return [
-        pod
-        for pod in pods
-        if pod.namespace == policy.namespace
-        and pod.spec.node_name
-        and not pod.spec.host_network
-        and pod.status.phase not in FINISHED_PHASES
-        and selector.matches(pod.labels)
-    ]
+async def finding(
+    hold: Hold, policy: Policy, limits: HoldSettings, own_namespace: str
+) -> Finding | None:
+    ref, wanted = policy.ref, hold.wants_finalizer(policy)
+    if not wanted and not policy.has_finalizer:
+        opted_in = decisions.opted_in(policy, hold.namespace_of(policy))
+        if not opted_in or policy.namespace != own_namespace:
+            return None
+        message = "never held: deleting this namespace would stop us before we could release it"
+        return Finding(ref, State.REFUSED, "OwnNamespace", message, advice=f"remove {OPT_IN}")
+    if policy.paused:
+        return paused(policy)
+    deleted_at = policy.metadata.deletion_timestamp
+    if not wanted:
+        effect = Effect.DELETE if deleted_at else Effect.UPDATE
+        return Finding(ref, State.PENDING, "OptedOut", f"finalizer {FINALIZER} is removed", effect)
+    if not policy.has_finalizer:
+        message = f"finalizer {FINALIZER} is added"
+        return Finding(ref, State.PENDING, "OptedIn", message, Effect.UPDATE)
+    return await _deleted(hold, policy, deleted_at, limits) if deleted_at else None
 
 
-def holders(
-    pods: Iterable[Pod],
-    deleted_at: datetime,
-    now: datetime,
-    limits: HoldSettings,
-    *,
-    namespace_terminating: bool = False,
-    abandoned: Collection[Key] = (),
-) -> Iterator[Holder]:
-    """Those of the candidates that hold. `abandoned` pods have a controller that is going."""
-    settled_at = deleted_at + timedelta(seconds=limits.settle)
-    for pod in sorted(pods, key=lambda pod: pod.key):
-        # A pod's deletionTimestamp is already the end of its grace period.
-        if grace_ends := pod.metadata.deletion_timestamp:
-            if now < (overdue_at := grace_ends + timedelta(seconds=limits.overdue)):
-                yield Holder(pod.key, "terminating", overdue_at)
-        elif namespace_terminating:
-            yield Holder(pod.key, "its namespace is terminating", None)
-        elif pod.key in abandoned:
-            yield Holder(pod.key, "its controller is being deleted", None)
-        elif now < settled_at:
-            yield Holder(pod.key, "it may be about to stop", settled_at)
-
-
-def seconds_to_cap(deleted_at: datetime, now: datetime, limits: HoldSettings) -> float:
-    return limits.cap - (now - deleted_at).total_seconds()
+async def _deleted(
+    hold: Hold, policy: Policy, deleted_at: datetime, limits: HoldSettings
+) -> Finding:
+    state, reason = State.PENDING, "Releasable"
+    advice = "if it stays, the service is not running: start it, or run `reconciler release`"
+    try:
+        if decisions.seconds_to_cap(deleted_at, now(), limits) <= 0:
+            message = "deleted, and the cap has passed"
+        elif holders := await hold.holders(policy, deleted_at):
+            state, reason, message = State.HELD, HELD, held_by(holders)
+            advice = f"wait for the pods, or remove the label {OPT_IN} to release it now"
+        else:
+            message = "deleted, and no pod holds it"
+    except errors.Failure as error:
+        state, reason, message = State.UNKNOWN, "PolicyHoldUnverified", str(error)
+        advice = "run `reconciler check`; the cap releases it all the same"
+    return Finding(policy.ref, state, reason, message, Effect.DELETE, advice, deleted_at)

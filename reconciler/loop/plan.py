@@ -1,0 +1,94 @@
+"""What a controller has decided for one key. The service applies it, and `status` shows it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import attrs
+
+from reconciler.kube.events import Event
+from reconciler.kube.objects import Object
+from reconciler.loop.findings import Finding, State, paused
+from reconciler.loop.steps import Step
+
+MAX_STEPS = 100
+"""One pass takes at most this many steps with the same reason, and then decides again.
+
+So a decision need build no more than this many, and can give the rest as one finding with a count.
+"""
+
+
+class Retry(NamedTuple):
+    """Seconds to wait, doubling for as long as each plan for the key asks for the same retry."""
+
+    first: float
+    longest: float
+
+
+@attrs.frozen(kw_only=True)
+class Plan:
+    subjects: Sequence[Object] = ()
+    """What the plan is for. While one is paused no step is taken, and an edit ends the pass."""
+    steps: Sequence[Step] = ()
+    """What to write now, in order. These are what `status` calls pending."""
+    findings: Sequence[Finding] = ()
+    """What is held back, each with its blocker, and whatever else there is to say."""
+    events: Sequence[Event] = ()
+    """About a state that lasts. Each is recorded once, however many plans repeat it."""
+    recheck: float | None = None
+    """Seconds until time alone, or something that no store shows, may change the decision."""
+    retry: Retry | None = None
+    """Look again with backoff, or at `recheck` if that is sooner, even after a failed step."""
+
+    @property
+    def paused(self) -> bool:
+        return any(subject.paused for subject in self.subjects)
+
+    def held_by_pause(self) -> dict[Step, Object]:
+        """The steps that write to a paused object or come after one that does, with that object."""
+        held: dict[Step, Object] = {}
+        for step in self.steps:
+            if isinstance(step.target, Object) and step.target.paused:
+                held[step] = step.target
+            elif held:
+                earlier = held if step.after is None else step.after
+                if (first := next((each for each in earlier if each in held), None)) is not None:
+                    held[step] = held[first]
+        return held
+
+    def render(self, *, later: bool = False) -> list[Finding]:
+        """With `later`, for a plan that was decided on the imagined result of an earlier one."""
+        if self.paused:
+            return [*(paused(each) for each in self.subjects if each.paused), *self.findings]
+        if not self.steps:
+            return list(self.findings)
+        counts: Counter[Finding] = Counter()
+        for finding in (*self._render_steps(later), *self.findings):
+            # Objects whose names the server will generate share one name, and so one finding.
+            counts[attrs.evolve(finding, count=1)] += finding.count
+        return [
+            attrs.evolve(finding, count=count) if finding.effect else finding
+            for finding, count in counts.items()
+        ]
+
+    def _render_steps(self, later: bool) -> Iterator[Finding]:
+        held = self.held_by_pause()
+        # One line for an object is enough, so a minor step beside another is not shown.
+        told = {step.ref for step in self.steps if step.effect and not step.minor}
+        for step in self.steps:
+            state, message = State.WAITING if later else State.PENDING, step.message
+            if (brake := held.get(step)) is not None:
+                yield paused(brake)
+                state, message = State.PAUSED, f"{message}, once {brake.ref} is no longer paused"
+            shown = step.effect and not (step.minor and step.ref in told)
+            if shown and (brake is None or brake is not step.target):
+                yield Finding(
+                    object=step.ref,
+                    state=state,
+                    reason=step.reason,
+                    message=message,
+                    effect=step.effect,
+                    advice=step.advice,
+                    since=step.since,
+                    minor=step.minor,
+                )

@@ -1,0 +1,117 @@
+"""Observe, decide, apply: the shape of a controller, as a thin layer on `Context.controller`."""
+
+import abc
+import asyncio
+import math
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+from reconciler.kube import errors
+from reconciler.kube.objects import Key, Object
+from reconciler.loop.applier import Applied, Applier
+from reconciler.loop.backoff import Backoff
+from reconciler.loop.context import Context
+from reconciler.loop.findings import Finding, State
+from reconciler.loop.plan import Plan, Retry
+from reconciler.loop.steps import Step
+from reconciler.loop.store import BrokenObject
+
+T = TypeVar("T")
+
+_KEYS_PER_TURN = 100
+
+
+class Reconciler(abc.ABC, Generic[T]):
+    """`T` is the snapshot: a frozen value that holds all that the decision rests on.
+
+    `status`, `plan` and a dry run call `keys`, `observe` and `decide`, so those write nothing and
+    leave the reconciler as it was. Only the leader calls the other methods.
+    """
+
+    def __init__(
+        self,
+        ctx: Context,
+        name: str,
+        kind: str,
+        *,
+        first_retry: float = 0.005,
+        one_pass: bool = False,
+    ) -> None:
+        """The arguments are those of `Context.controller`."""
+        self.ctx = ctx
+        self.controller = ctx.controller(
+            name, kind, self._reconcile, first_retry=first_retry, one_pass=one_pass
+        )
+        self._kind = kind
+        self._retries: dict[Key, tuple[Retry, Backoff]] = {}
+        ctx.explainers.append(self.explain)
+
+    @abc.abstractmethod
+    def keys(self) -> Iterable[Key]:
+        """Every key for which there may be something to do or to say."""
+
+    @abc.abstractmethod
+    async def observe(self, key: Key) -> T | None:
+        """From the stores, and from live reads where it must. None if the key is not ours."""
+
+    @abc.abstractmethod
+    def decide(self, snapshot: T, /) -> Plan:
+        """A pure function of the snapshot."""
+
+    async def confirm(self, snapshot: T, plan: Plan, /) -> T | None:
+        """Read live what a step that cannot be undone rests on; a new snapshot is decided anew."""
+        return snapshot
+
+    async def apply(self, snapshot: T, plan: Plan, /) -> Applied:
+        """Nothing suspends between `decide` and this, so an override can reserve what it names."""
+        return await Applier(self.ctx, plan, self.take).run()
+
+    async def take(self, step: Step) -> Object | None:
+        """Carry out one step. Override it for steps with a protocol of their own."""
+        return await step.send(self.ctx.api)
+
+    def forget(self, key: Key) -> None:
+        """Let go of whatever is remembered of a key that `observe` no longer finds."""
+
+    async def explain(self) -> list[Finding]:
+        found: list[Finding] = []
+        for count, key in enumerate(list(self.keys()), 1):
+            try:
+                if (snapshot := await self.observe(key)) is not None:
+                    found += self.decide(snapshot).render()
+            except BrokenObject:
+                pass  # `Feature.findings` reports it.
+            except errors.Failure as error:
+                message, advice = f"{self._kind} {key}: {error}", "run `reconciler check`"
+                found.append(Finding(None, State.UNKNOWN, "CannotExplain", message, advice=advice))
+            if count % _KEYS_PER_TURN == 0:
+                await asyncio.sleep(0)  # An edit must not wait for a report on a large fleet.
+        return found
+
+    async def _reconcile(self, key: Key) -> float | None:
+        if (snapshot := await self.observe(key)) is not None:
+            plan = self.decide(snapshot)
+            if (confirmed := await self.confirm(snapshot, plan)) is not snapshot:
+                snapshot, plan = confirmed, Plan() if confirmed is None else self.decide(confirmed)
+        if snapshot is None:
+            self._retries.pop(key, None)
+            self.forget(key)
+            return None
+        applied = await self.apply(snapshot, plan)
+        delay = self._delay(key, plan)
+        if failures := applied.failed.values():
+            # A conflict is routine, and must not hide a failure that is not.
+            error = min(failures, key=lambda each: isinstance(each, errors.Stale))
+            if plan.retry:
+                error.retry_within = max(plan.retry.first, delay)
+            raise error
+        return 0 if applied.cut_short else None if delay == math.inf else delay
+
+    def _delay(self, key: Key, plan: Plan) -> float:
+        delay = math.inf if plan.recheck is None else max(0, plan.recheck)
+        before = self._retries.pop(key, None)
+        if plan.retry is None or plan.paused:
+            return delay
+        backoff = before[1] if before and before[0] == plan.retry else Backoff(*plan.retry)
+        self._retries[key] = plan.retry, backoff
+        return min(delay, backoff.next_delay(key))

@@ -1,0 +1,150 @@
+"""The writes that a `Plan` is made of. Each is a value, so a decision can be shown or carried out.
+
+A write with a protocol of its own, such as a Hetzner request, is a subclass of `Step` in its
+feature, which that feature's `Reconciler.take` carries out.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import attrs
+
+from reconciler.kube import errors
+from reconciler.kube.client import Client, Patch
+from reconciler.kube.events import Event
+from reconciler.kube.objects import JSON, Key, Object, Ref
+from reconciler.loop.findings import Effect
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Step:
+    """Steps compare by identity, since `after` refers to them; a subclass too needs `eq=False`."""
+
+    target: Object | Ref | None
+    """A `Ref` for what does not exist yet, and None for what is no Kubernetes object."""
+    effect: Effect | None
+    """None for a check that stores nothing, which `status` does not show."""
+    reason: str
+    """CamelCase, from a fixed set: it is a metric label."""
+    message: str
+    advice: str = ""
+    since: datetime | None = None
+    minor: bool = False
+    """As `Finding.minor`: it only records what we saw, or another finding tells of it."""
+    after: "Sequence[Step] | None" = attrs.field(default=None, repr=False)
+    """The earlier steps that must have succeeded; None for all of them.
+
+    Neighbours that name the same steps, and have the same effect and reason, are sent together.
+    """
+    tolerate: tuple[type[errors.Failure], ...] = ()
+    """Failures that hold up no later step and are not retried, such as `AlreadyExists`."""
+    event: Event | None = None
+    """Recorded once the step has succeeded."""
+
+    @property
+    def ref(self) -> Ref | None:
+        return self.target.ref if isinstance(self.target, Object) else self.target
+
+    async def send(self, api: Client) -> Object | None:
+        """Returns the object as stored, if later steps of this pass may build on that version."""
+        raise NotImplementedError(f"{type(self).__name__} needs a case in `Reconciler.take`")
+
+
+def _to_be_created(create: "Create") -> Ref:
+    metadata = create.body["metadata"]
+    name = f"{metadata['generateName']}*" if "generateName" in metadata else metadata["name"]
+    return Ref(create.view.resource, Key(metadata.get("namespace", ""), name))
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Create(Step):
+    view: type[Object]
+    body: JSON = attrs.field(repr=False)
+    target: Ref = attrs.Factory(_to_be_created, takes_self=True)
+    effect: Effect = Effect.CREATE
+
+    async def send(self, api: Client) -> Object:
+        return await api.create(self.view, self.body)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Update(Step):
+    """A patch; the fields are those of `Client.patch`."""
+
+    target: Object
+    changes: JSON = attrs.field(repr=False)
+    effect: Effect = Effect.UPDATE
+    subresource: str = ""
+    unchanged: bool = True
+    kind: Patch = Patch.MERGE
+    manager: str = ""
+
+    async def send(self, api: Client) -> Object | None:
+        stored = await api.patch(
+            self.target,
+            self.changes,
+            subresource=self.subresource,
+            unchanged=self.unchanged,
+            kind=self.kind,
+            manager=self.manager,
+        )
+        # Without the precondition, this version may hold changes that the decision never saw.
+        return stored if self.unchanged else None
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class UpdateStatus(Step):
+    target: Object
+    status: JSON = attrs.field(repr=False)
+    effect: Effect = Effect.UPDATE
+    reason: str = "StatusOutdated"
+    message: str = "its status is brought up to date"
+    minor: bool = True
+    manager: str = ""
+
+    async def send(self, api: Client) -> Object:
+        return await api.patch_status(self.target, self.status, manager=self.manager)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class AddFinalizer(Step):
+    target: Object
+    finalizer: str
+    effect: Effect = Effect.UPDATE
+
+    async def send(self, api: Client) -> Object:
+        return await api.add_finalizer(self.target, self.finalizer)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class RemoveFinalizer(Step):
+    """Give it the effect `DELETE` if the object goes with it."""
+
+    target: Object
+    finalizer: str
+    effect: Effect = Effect.UPDATE
+
+    async def send(self, api: Client) -> Object:
+        return await api.remove_finalizer(self.target, self.finalizer)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Delete(Step):
+    """The fields are those of `Client.delete`."""
+
+    target: Object
+    effect: Effect = Effect.DELETE
+    unchanged: bool = False
+    grace_seconds: int | None = None
+
+    async def send(self, api: Client) -> None:
+        await api.delete(self.target, unchanged=self.unchanged, grace_seconds=self.grace_seconds)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Evict(Step):
+    target: Object
+    effect: Effect = Effect.DELETE
+
+    async def send(self, api: Client) -> None:
+        await api.evict(self.target)
