@@ -20,7 +20,7 @@ from reconciler.features.hypervisors.views import (
     Node,
     Pod,
 )
-from reconciler.kube.conditions import status_of, with_condition
+from reconciler.kube.conditions import Condition, status_of, updated
 from reconciler.kube.kinds import FINISHED_PHASES
 from reconciler.kube.objects import JSON, Key, only
 from reconciler.kube.taints import has_taint
@@ -146,18 +146,16 @@ def status_update(
     if addresses and status.internal_ip not in addresses:
         changes["internalIp"] = addresses[0]
 
-    conditions = status.conditions
+    wanted = []
     # A `True` that upstream wrote has its own wording, and rewording it would start a fight.
-    if node.terminating and status_of(conditions, TERMINATING) != "True":
-        conditions = with_condition(
-            conditions, TERMINATING, "True", TERMINATING, "Node is terminating", now
-        )
+    if node.terminating and status_of(status.conditions, TERMINATING) != "True":
+        wanted.append(Condition(TERMINATING, "True", TERMINATING, "Node is terminating"))
     if agents:
-        verdict = ("False", "AgentPodsRunning", agents_message(agents))
-    else:
-        verdict = ("True", "NoAgentPods", "No agent pods are running on this node")
-    if agents is not None:
-        conditions = with_condition(conditions, AGENT_PODS_EVICTED, *verdict, now)
-    if conditions != status.conditions:
+        message = agents_message(agents)
+        wanted.append(Condition(AGENT_PODS_EVICTED, "False", "AgentPodsRunning", message))
+    elif agents is not None:
+        message = "No agent pods are running on this node"
+        wanted.append(Condition(AGENT_PODS_EVICTED, "True", "NoAgentPods", message))
+    if (conditions := updated(status.conditions, *wanted, now=now)) != status.conditions:
         changes["conditions"] = conditions
     return changes

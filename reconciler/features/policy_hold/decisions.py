@@ -1,52 +1,120 @@
-"""The decisions for one NetworkPolicy, put into words."""
+"""The plan for one NetworkPolicy: keep the finalizer on it, and take that off in good time."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
-from reconciler.features.policy_hold import decisions
-from reconciler.features.policy_hold.hold import HELD, Hold, held_by
+import attrs
+
+from reconciler.features.policy_hold.holders import Holder, seconds_to_cap
 from reconciler.features.policy_hold.settings import HoldSettings
 from reconciler.features.policy_hold.views import FINALIZER, OPT_IN, Policy
-from reconciler.kube import errors
-from reconciler.kube.objects import now
-from reconciler.loop.findings import Effect, Finding, State, paused
+from reconciler.kube.events import Event
+from reconciler.kube.views import Namespace
+from reconciler.loop.findings import Effect, Finding, State
+from reconciler.loop.plan import Plan, Retry
+from reconciler.loop.steps import AddFinalizer, RemoveFinalizer, Step
+from reconciler.words import some
+
+# For what no store shows: a running pod, its controller, or the end of a failure.
+_POLL_SECONDS = 5
 
 
-async def finding(
-    hold: Hold, policy: Policy, limits: HoldSettings, own_namespace: str
-) -> Finding | None:
-    ref, wanted = policy.ref, hold.wants_finalizer(policy)
-    if not wanted and not policy.has_finalizer:
-        opted_in = decisions.opted_in(policy, hold.namespace_of(policy))
-        if not opted_in or policy.namespace != own_namespace:
-            return None
+@attrs.frozen(kw_only=True)
+class Snapshot:
+    policy: Policy
+    namespace: Namespace | None
+    own_namespace: str
+    limits: HoldSettings
+    now: datetime
+    holders: Sequence[Holder] = ()
+    unread: str = ""
+    """Why it is not known whether anything holds the deleted policy."""
+
+    @property
+    def opted_in(self) -> bool:
+        return any(
+            obj and obj.labels.get(OPT_IN) == "true" for obj in (self.policy, self.namespace)
+        )
+
+    @property
+    def wants_finalizer(self) -> bool:
+        # Our own namespace may be deleted with our pod first, and nobody would be left to release.
+        if self.policy.namespace == self.own_namespace or not self.opted_in:
+            return False
+        # The server refuses a new finalizer once deletion has begun.
+        return self.policy.has_finalizer or not self.policy.deleting
+
+
+def decide(seen: Snapshot) -> Plan:
+    policy, step = seen.policy, None
+    if policy.has_finalizer and (deleted_at := policy.metadata.deletion_timestamp):
+        return _deleted(seen, deleted_at)
+    if seen.wants_finalizer != policy.has_finalizer:
+        step = _add(policy) if seen.wants_finalizer else _remove(policy)
+    if step or policy.has_finalizer:
+        return Plan(subjects=[policy], steps=[step] if step else [])
+    if seen.opted_in and policy.namespace == seen.own_namespace:
         message = "never held: deleting this namespace would stop us before we could release it"
-        return Finding(ref, State.REFUSED, "OwnNamespace", message, advice=f"remove {OPT_IN}")
-    if policy.paused:
-        return paused(policy)
-    deleted_at = policy.metadata.deletion_timestamp
-    if not wanted:
-        effect = Effect.DELETE if deleted_at else Effect.UPDATE
-        return Finding(ref, State.PENDING, "OptedOut", f"finalizer {FINALIZER} is removed", effect)
-    if not policy.has_finalizer:
-        message = f"finalizer {FINALIZER} is added"
-        return Finding(ref, State.PENDING, "OptedIn", message, Effect.UPDATE)
-    return await _deleted(hold, policy, deleted_at, limits) if deleted_at else None
+        advice = f"remove {OPT_IN}"
+        refusal = Finding(policy.ref, State.REFUSED, "OwnNamespace", message, advice=advice)
+        return Plan(findings=[refusal])
+    return Plan()
 
 
-async def _deleted(
-    hold: Hold, policy: Policy, deleted_at: datetime, limits: HoldSettings
-) -> Finding:
-    state, reason = State.PENDING, "Releasable"
-    advice = "if it stays, the service is not running: start it, or run `reconciler release`"
-    try:
-        if decisions.seconds_to_cap(deleted_at, now(), limits) <= 0:
-            message = "deleted, and the cap has passed"
-        elif holders := await hold.holders(policy, deleted_at):
-            state, reason, message = State.HELD, HELD, held_by(holders)
-            advice = f"wait for the pods, or remove the label {OPT_IN} to release it now"
-        else:
-            message = "deleted, and no pod holds it"
-    except errors.Failure as error:
-        state, reason, message = State.UNKNOWN, "PolicyHoldUnverified", str(error)
-        advice = "run `reconciler check`; the cap releases it all the same"
-    return Finding(policy.ref, state, reason, message, Effect.DELETE, advice, deleted_at)
+def _add(policy: Policy) -> Step:
+    message = f"finalizer {FINALIZER} is added"
+    return AddFinalizer(target=policy, finalizer=FINALIZER, reason="OptedIn", message=message)
+
+
+def _remove(policy: Policy) -> RemoveFinalizer:
+    message = f"finalizer {FINALIZER} is removed"
+    return RemoveFinalizer(target=policy, finalizer=FINALIZER, reason="OptedOut", message=message)
+
+
+def _deleted(seen: Snapshot, deleted_at: datetime) -> Plan:
+    policy, holders = seen.policy, some(map(str, seen.holders))
+    left = seconds_to_cap(deleted_at, seen.now, seen.limits)
+
+    def event(reason: str, message: str, *, warning: bool = False) -> Event:
+        """Once for each hold and reason, though the pods in the message change."""
+        return Event(policy, reason, message, warning=warning, once=True, occasion="")
+
+    def release(reason: str, message: str, event: Event) -> Plan:
+        step = attrs.evolve(
+            _remove(policy),
+            effect=Effect.DELETE,
+            reason=reason,
+            message=message,
+            advice="if it stays, the service is not running: start it, or run `reconciler release`",
+            since=deleted_at,
+            event=event,
+        )
+        return Plan(subjects=[policy], steps=[step])
+
+    if not seen.unread and not seen.wants_finalizer:
+        said = event("PolicyReleased", "released: it is no longer opted in")
+        return release("OptedOut", _remove(policy).message, said)
+    if not seen.unread and not holders:
+        said = event("PolicyReleased", "released: no pod holds it")
+        return release("Releasable", "deleted, and no pod holds it", said)
+    if left <= 0:
+        why = seen.unread or f"these pods still held it: {holders}"
+        said = event("PolicyHoldExpired", f"released at the cap; {why}", warning=True)
+        return release("Releasable", "deleted, and the cap has passed", said)
+
+    if seen.unread:
+        said = event("PolicyHoldUnverified", f"kept, since {seen.unread}", warning=True)
+        state, advice = State.UNKNOWN, "run `reconciler check`; the cap releases it all the same"
+    else:
+        said = event("PolicyHeld", f"deleted, but kept for {holders}")
+        state, advice = State.HELD, f"wait for the pods, or remove the label {OPT_IN} to release it"
+    ends = ((each.until - seen.now).total_seconds() for each in seen.holders if each.until)
+    return Plan(
+        subjects=[policy],
+        findings=[
+            Finding(policy.ref, state, said.reason, said.message, Effect.DELETE, advice, deleted_at)
+        ],
+        events=[said],
+        recheck=min(_POLL_SECONDS, left, *ends),
+        retry=Retry(1, _POLL_SECONDS) if seen.unread else None,
+    )

@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from reconciler.features.policy_hold import decisions
-from reconciler.features.policy_hold.decisions import Holder
+from reconciler.features.policy_hold import holders
+from reconciler.features.policy_hold.holders import Holder
 from reconciler.features.policy_hold.settings import HoldSettings
 from reconciler.features.policy_hold.views import Pod, Policy
 from reconciler.kube.client import Client
@@ -19,12 +19,12 @@ async def live_holders(
     api: Client, policy: Policy, deleted_at: datetime, limits: HoldSettings
 ) -> list[Holder]:
     listed = await api.list(Pod, policy.namespace, labels=policy.selector)
-    if not (pods := decisions.candidates(policy, listed)):
+    if not (pods := holders.candidates(policy, listed)):
         return []
     namespace = await api.get(Namespace, Key("", policy.namespace))
     going: dict[str, bool] = {}
     abandoned = {p.key for p in pods if not p.deleting and await is_abandoned(api, p, going)}
-    found = decisions.holders(
+    found = holders.holders(
         pods,
         deleted_at,
         now(),

@@ -1,4 +1,4 @@
-"""Which policies get the finalizer, and which pods hold a deleted one.
+"""Which pods hold a deleted policy.
 
 Every deadline comes from an object's timestamp, so a restart changes none.
 """
@@ -8,10 +8,9 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from reconciler.features.policy_hold.settings import HoldSettings
-from reconciler.features.policy_hold.views import OPT_IN, Pod, Policy
+from reconciler.features.policy_hold.views import Pod, Policy
 from reconciler.kube.kinds import FINISHED_PHASES
 from reconciler.kube.objects import Key
-from reconciler.kube.views import Namespace
 
 
 class Holder(NamedTuple):
@@ -22,18 +21,6 @@ class Holder(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.pod.name} ({self.why})"
-
-
-def opted_in(policy: Policy, namespace: Namespace | None) -> bool:
-    return any(obj and obj.labels.get(OPT_IN) == "true" for obj in (policy, namespace))
-
-
-def wants_finalizer(policy: Policy, namespace: Namespace | None, own_namespace: str) -> bool:
-    # Our own namespace may be deleted with our pod first, and nobody would be left to release.
-    if policy.namespace == own_namespace or not opted_in(policy, namespace):
-        return False
-    # The server refuses a new finalizer once deletion has begun.
-    return policy.has_finalizer or not policy.deleting
 
 
 def candidates(policy: Policy, pods: Iterable[Pod]) -> list[Pod]:

@@ -3,8 +3,8 @@ from tests.disturb.world import Scenario
 from tests.e2e.policy_hold.builders import FINALIZER, limits, policy, run
 
 _NO_HOLDERS = """
-from reconciler.features.policy_hold import decisions
-decisions.holders = lambda *_, **__: ()
+from reconciler.features.policy_hold import holders
+holders.holders = lambda *_, **__: ()
 """
 
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from reconciler.features.hypervisors import decisions
+from reconciler.features.hypervisors import changes
 from reconciler.features.hypervisors.views import (
     AGGREGATES,
     COPIED_LABELS,
@@ -33,7 +33,7 @@ def hypervisor(status=None, **spec):
 
 
 def test_a_plain_node_gets_every_field_spelled_out():
-    body = decisions.creation(node({"other": "x"}), COPIED_LABELS)
+    body = changes.creation(node({"other": "x"}), COPIED_LABELS)
     assert body["metadata"]["labels"] == {ZONE: "z1"}
     assert body["spec"] == {
         "highAvailability": True,
@@ -50,7 +50,7 @@ def test_a_plain_node_gets_every_field_spelled_out():
 
 
 @pytest.mark.parametrize(
-    ("labels", "annotations", "has", "changes"),
+    ("labels", "annotations", "has", "wanted"),
     [
         ({}, {AGGREGATES: "a,b"}, {}, {"aggregates": ["a", "b", "z1"]}),
         ({}, {AGGREGATES: " a , ,b,"}, {}, {"aggregates": ["a", "b", "z1"]}),
@@ -71,18 +71,18 @@ def test_a_plain_node_gets_every_field_spelled_out():
         ({LIFECYCLE: "skip-tests"}, {}, {}, {"lifecycleEnabled": True, "skipTests": True}),
     ],
 )
-def test_present_keys_win_and_absent_ones_leave_their_field(labels, annotations, has, changes):
-    assert decisions.spec_changes(node(labels, annotations), hypervisor(**has)) == changes
+def test_present_keys_win_and_absent_ones_leave_their_field(labels, annotations, has, wanted):
+    assert changes.spec_changes(node(labels, annotations), hypervisor(**has)) == wanted
 
 
 def test_labels_are_copied_but_never_removed():
-    patch = decisions.update(node({ZONE: None, "shard": "a"}), hypervisor(), [ZONE, "shard", "no"])
+    patch = changes.update(node({ZONE: None, "shard": "a"}), hypervisor(), [ZONE, "shard", "no"])
     assert patch == {"metadata": {"labels": {"shard": "a"}}}
 
 
 def test_a_frozen_spec_is_skipped_but_labels_are_not():
     edited = node({ZONE: "z2"}, {AGGREGATES: "a"})
-    patch = decisions.update(edited, hypervisor(maintenance="termination"), COPIED_LABELS)
+    patch = changes.update(edited, hypervisor(maintenance="termination"), COPIED_LABELS)
     assert patch == {"metadata": {"labels": {ZONE: "z2"}}}
 
 
@@ -94,23 +94,23 @@ def test_a_frozen_spec_is_skipped_but_labels_are_not():
     ],
 )
 def test_only_the_create_sets_maintenance_for_a_terminating_node(terminating):
-    assert decisions.creation(terminating, [])["spec"]["maintenance"] == "termination"
-    assert decisions.update(terminating, hypervisor(), []) == {}
+    assert changes.creation(terminating, [])["spec"]["maintenance"] == "termination"
+    assert changes.update(terminating, hypervisor(), []) == {}
     ready = {"type": "Ready", "status": "True", "extra": 1}
-    status = decisions.status_update(terminating, hypervisor({"conditions": [ready]}), None, NOW)
+    status = changes.status_update(terminating, hypervisor({"conditions": [ready]}), None, NOW)
     ours = {"type": "Terminating", "status": "True", "reason": "Terminating"}
     ours |= {"message": "Node is terminating", "lastTransitionTime": "2026-01-01T00:00:00Z"}
     assert status == {"conditions": (ready, ours)}
-    assert decisions.status_update(node(), hypervisor(status), None, NOW) == {}
+    assert changes.status_update(node(), hypervisor(status), None, NOW) == {}
 
 
 def test_nothing_is_created_during_a_foreground_deletion():
     dying = node(metadata={"finalizers": ["foregroundDeletion"], **DELETED})
-    assert decisions.creation(dying, []) is None
+    assert changes.creation(dying, []) is None
 
 
 @pytest.mark.parametrize(
-    ("addresses", "stored", "changes"),
+    ("addresses", "stored", "wanted"),
     [
         ("ab", "", {"internalIp": "a"}),
         ("ab", "b", {}),
@@ -118,10 +118,10 @@ def test_nothing_is_created_during_a_foreground_deletion():
         ("", "a", {}),
     ],
 )
-def test_a_stored_address_stays_while_the_node_has_it(addresses, stored, changes):
+def test_a_stored_address_stays_while_the_node_has_it(addresses, stored, wanted):
     listed = [{"type": "InternalIP", "address": each} for each in addresses]
     has = node(status={"addresses": [{"type": "Hostname", "address": "h"}, *listed]})
-    assert decisions.status_update(has, hypervisor({"internalIp": stored}), None, NOW) == changes
+    assert changes.status_update(has, hypervisor({"internalIp": stored}), None, NOW) == wanted
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_a_stored_address_stays_while_the_node_has_it(addresses, stored, changes
 def test_agents_matter_only_late_in_offboarding(maintenance, evicting, effect, result):
     tainted = node(spec={"taints": [OFFBOARDING | {"effect": effect}]})
     status = {"conditions": [{"type": "Evicting", "status": evicting}]}
-    assert decisions.is_offboarding(tainted, hypervisor(status, maintenance=maintenance)) is result
+    assert changes.is_offboarding(tainted, hypervisor(status, maintenance=maintenance)) is result
 
 
 def test_finished_pods_and_those_that_tolerate_for_ever_are_no_agents():
@@ -155,4 +155,4 @@ def test_finished_pods_and_those_that_tolerate_for_ever_are_no_agents():
         pod("for-ever", operator="Exists"),
         pod("for-a-while", operator="Exists", tolerationSeconds=5),
     ]
-    assert decisions.running_agents(pods) == [Key("ns", "for-a-while"), Key("ns", "leaving")]
+    assert changes.running_agents(pods) == [Key("ns", "for-a-while"), Key("ns", "leaving")]

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pytest
 
-from reconciler.features.policy_hold import decisions, evidence
+from reconciler.features.policy_hold import decisions, evidence, holders
 from reconciler.features.policy_hold.settings import HoldSettings
 from reconciler.features.policy_hold.views import FINALIZER, OPT_IN, Pod, Policy
 from reconciler.kube.objects import Key, Meta, Object, Owner
@@ -49,7 +49,10 @@ def pod(phase="Running", spec=None, **metadata):
 )
 def test_who_has_the_finalizer(subject, namespace_labels, expected):
     namespace = Namespace(Meta("ns", labels=namespace_labels))
-    assert decisions.wants_finalizer(subject, namespace, "own") == expected
+    seen = decisions.Snapshot(
+        policy=subject, namespace=namespace, own_namespace="own", limits=LIMITS, now=DELETED
+    )
+    assert seen.wants_finalizer == expected
 
 
 def term(operator, *values, key="app"):
@@ -77,7 +80,7 @@ def term(operator, *values, key="app"):
     ],
 )
 def test_who_is_a_candidate(selector, subject, expected):
-    assert decisions.candidates(policy(selector), [subject]) == [subject] * expected
+    assert holders.candidates(policy(selector), [subject]) == [subject] * expected
 
 
 TERMINATING = {"namespace_terminating": True}
@@ -98,12 +101,12 @@ ABANDONED = {"abandoned": {Key("ns", "web")}}
     ],
 )
 def test_how_long_a_candidate_holds(subject, now, context, until):
-    found = decisions.holders([subject], DELETED, at(now), LIMITS, **context)
+    found = holders.holders([subject], DELETED, at(now), LIMITS, **context)
     assert [each.until for each in found] == until
 
 
 def test_the_cap_counts_from_the_deletion():
-    assert decisions.seconds_to_cap(DELETED, at(590), LIMITS) == 10
+    assert holders.seconds_to_cap(DELETED, at(590), LIMITS) == 10
 
 
 def owned(name, kind=None, owner="", version="apps/v1", controller=True, **metadata):
