@@ -75,6 +75,18 @@ def _proxy_for(url: str) -> str | None:
     return None if proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)
 
 
+def _never_resend(session: aiohttp.ClientSession) -> None:
+    """aiohttp resends a PUT or DELETE whose reply was lost, and has only a private switch."""
+    if not hasattr(session, "_retry_connection"):
+        session.detach()  # It has no connection yet, so this is as good as closing it.
+        raise errors.Terminal(
+            f"aiohttp {aiohttp.__version__} has no ClientSession._retry_connection, so it cannot "
+            "be stopped from sending a write twice. Install the version of aiohttp that "
+            "requirements/runtime.txt pins."
+        )
+    session._retry_connection = False
+
+
 class Transport:
     """One connection pool. A watch holds its connection, so watches get a pool of their own."""
 
@@ -89,8 +101,7 @@ class Transport:
         self._credentials = credentials
         # The library's session, with its TLS set-up but without its per-call model handling.
         self._session = RESTClientObject(configuration).pool_manager
-        # aiohttp would resend a PUT or DELETE whose reply was lost, without asking the guard.
-        self._session._retry_connection = False
+        _never_resend(self._session)
         self._route: dict[str, Any] = {
             "proxy": configuration.proxy or _proxy_for(self.url),
             "server_hostname": configuration.tls_server_name,

@@ -1,16 +1,18 @@
 """Spans over OTLP. Until an endpoint is configured, OpenTelemetry is not even imported."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from reconciler import __version__
 from reconciler.settings import BadSettings, Settings, boolean, choice, setting, settings_class
-from reconciler.telemetry.spans import Attributes, Span, current
 
 if TYPE_CHECKING:
-    from reconciler.telemetry.otlp import Pipeline
+    from reconciler.telemetry.otlp import Tracing
+
+Attributes = Mapping[str, str | int]
 
 # A hung collector blocks the SDK's shutdown for 30 s, longer than a pod's grace.
 _FLUSH_SECONDS = 2.0
@@ -19,7 +21,7 @@ _protocol = choice("http/protobuf", "grpc")
 
 @settings_class
 class TraceSettings(Settings):
-    """The standard variables that decide what we build; the SDK reads the others itself."""
+    """The variables that decide what we build; the SDK reads the other standard ones itself."""
 
     disabled: bool = setting("OTEL_SDK_DISABLED", boolean, "false")
     exporter: str = setting("OTEL_TRACES_EXPORTER", choice("otlp", "none"), "otlp")
@@ -27,6 +29,22 @@ class TraceSettings(Settings):
     traces_endpoint: str | None = setting("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", str)
     protocol: str = setting("OTEL_EXPORTER_OTLP_PROTOCOL", _protocol, "http/protobuf")
     traces_protocol: str | None = setting("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", _protocol)
+    # From the downward API. They are not part of OTEL_RESOURCE_ATTRIBUTES in the Deployment,
+    # since an overlay that sets that variable would replace them.
+    pod: str | None = setting("OTEL_K8S_POD_NAME", str)
+    namespace: str | None = setting("OTEL_K8S_NAMESPACE_NAME", str)
+    node: str | None = setting("OTEL_K8S_NODE_NAME", str)
+
+    @property
+    def resource(self) -> dict[str, str]:
+        attributes = {
+            "service.name": "reconciler",
+            "service.version": __version__,
+            "k8s.pod.name": self.pod,
+            "k8s.namespace.name": self.namespace,
+            "k8s.node.name": self.node,
+        }
+        return {key: value for key, value in attributes.items() if value}
 
     @property
     def enabled(self) -> bool:
@@ -52,24 +70,24 @@ def _is_http(url: str) -> bool:
 
 
 _NO_SPAN = nullcontext()
-_pipeline: "Pipeline | None" = None
+_tracing: "Tracing | None" = None
 
 
 def configure(settings: TraceSettings) -> None:
-    global _pipeline
+    global _tracing
     if not settings.enabled:
         return
-    from reconciler.telemetry.otlp import Pipeline
+    from reconciler.telemetry.otlp import Tracing
 
     try:
-        _pipeline = Pipeline(grpc=settings.grpc)
+        _tracing = Tracing(settings.resource, grpc=settings.grpc)
     except Exception as error:
         raise BadSettings([f"OTEL_*: the OpenTelemetry SDK refused them: {error}"]) from error
 
 
 def shutdown() -> None:
-    if _pipeline is not None:
-        flush = threading.Thread(target=_pipeline.shutdown, daemon=True)
+    if _tracing is not None:
+        flush = threading.Thread(target=_tracing.shutdown, daemon=True)
         flush.start()
         flush.join(_FLUSH_SECONDS)
 
@@ -78,27 +96,26 @@ def span(
     name: str, attributes: Attributes, *, outbound: bool = True
 ) -> AbstractContextManager[object]:
     """A span under the current one. An exception marks it failed, by its type alone."""
-    return _NO_SPAN if _pipeline is None else Span(_pipeline, name, attributes, outbound)
+    return _NO_SPAN if _tracing is None else _tracing.span(name, attributes, outbound=outbound)
 
 
 def child_span(name: str, attributes: Attributes) -> AbstractContextManager[object]:
     """As `span`, but only within a trace: Lease renewals and lists would be noise."""
-    return _NO_SPAN if current.get() is None else span(name, attributes)
+    return _NO_SPAN if current_ids() is None else span(name, attributes)
 
 
 def annotate(key: str, value: str | int) -> None:
     """Add an attribute to the current span."""
-    if (within := current.get()) is not None:
-        within.attributes[key] = value
+    if _tracing is not None:
+        _tracing.annotate(key, value)
 
 
 def mark_failed(error: BaseException) -> None:
     """Mark the current span failed, for an error that is handled within it."""
-    if (within := current.get()) is not None:
-        within.fail(error)
+    if _tracing is not None:
+        _tracing.mark_failed(error)
 
 
 def current_ids() -> tuple[int, int] | None:
     """The trace and the span that we are in."""
-    within = current.get()
-    return None if within is None else (within.trace_id, within.span_id)
+    return None if _tracing is None else _tracing.current_ids()

@@ -1,7 +1,12 @@
 import pytest
 
+from fakes.cluster.install import NAMESPACE, build
 from fakes.collector import FakeCollector
 from fakes.proxy import FaultProxy
+from reconciler.commands.deployment import read_deployment
+from reconciler.kube.credentials import Credentials
+from reconciler.kube.objects import Key
+from reconciler.wiring import Configuration, connect
 from tests.e2e.hypervisors.builders import node, synced
 
 PROMPT = {"OTEL_BSP_SCHEDULE_DELAY": "50"}
@@ -64,3 +69,23 @@ async def test_a_hung_collector_stops_neither_reconciles_nor_shutdown(
     await synced(kube, "b")
     service.signal(15)
     assert await service.exited(timeout=25) == 0
+
+
+async def test_the_deployment_names_the_pod_in_variables_that_nothing_warns_about(plane, kube):
+    (deployment,) = (each for each in build("hypervisors") if each["kind"] == "Deployment")
+    variables = deployment["spec"]["template"]["spec"]["containers"][0]["env"]
+    env = {v["name"]: v.get("value") or v["valueFrom"]["fieldRef"]["fieldPath"] for v in variables}
+    assert "OTEL_RESOURCE_ATTRIBUTES" not in env  # That one is the user's.
+    configuration = Configuration.read(env, serving=True)
+    assert configuration.unknown == ()
+    assert {k: v for k, v in configuration.traces.resource.items() if k.startswith("k8s.")} == {
+        "k8s.pod.name": "metadata.name",
+        "k8s.namespace.name": "metadata.namespace",
+        "k8s.node.name": "spec.nodeName",
+    }
+
+    deployment["spec"]["replicas"] = 0
+    await kube.create(deployment)
+    credentials = await Credentials.load({"KUBECONFIG": str(plane.kubeconfig())})
+    async with connect(credentials, timeout=30) as api:
+        assert (await read_deployment(api, Key(NAMESPACE, "reconciler"), {})).unread == ()
