@@ -1,26 +1,37 @@
 """Many calls in one reconcile."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import TypeVar
 
 from reconciler.kube import errors
 
 T = TypeVar("T")
+R = TypeVar("R")
+H = TypeVar("H", bound=Hashable)
+
+
+async def or_failure(call: Awaitable[R]) -> R | errors.Failure:
+    try:
+        return await call
+    except errors.Failure as error:
+        return error
+
+
+async def read_all(
+    read: Callable[[H], Awaitable[R]], items: Iterable[H]
+) -> dict[H, R | errors.Failure]:
+    """At once. A read that fails is there as its error, which a decision can treat as unknown."""
+    async with asyncio.TaskGroup() as group:
+        tasks = {item: group.create_task(or_failure(read(item))) for item in items}
+    return {item: task.result() for item, task in tasks.items()}
 
 
 async def attempt_all(
     call: Callable[[T], Awaitable[object]], items: Iterable[T]
 ) -> list[errors.Failure | None]:
     """At once, and each to its end: a write that is cancelled has an unknown outcome."""
-
-    async def attempt(item: T) -> errors.Failure | None:
-        try:
-            await call(item)
-        except errors.Failure as error:
-            return error
-        return None
-
     async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(attempt(item)) for item in items]
-    return [task.result() for task in tasks]
+        tasks = [group.create_task(or_failure(call(item))) for item in items]
+    results = (task.result() for task in tasks)
+    return [each if isinstance(each, errors.Failure) else None for each in results]

@@ -1,8 +1,8 @@
 """What a controller has decided for one key. The service applies it, and `status` shows it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import attrs
 
@@ -10,6 +10,8 @@ from reconciler.kube.events import Event
 from reconciler.kube.objects import Object
 from reconciler.loop.findings import Finding, State, paused
 from reconciler.loop.steps import Step
+
+T = TypeVar("T")
 
 MAX_STEPS = 100
 """One pass takes at most this many steps with the same reason, and then decides again.
@@ -46,15 +48,23 @@ class Plan:
 
     def held_by_pause(self) -> dict[Step, Object]:
         """The steps that write to a paused object or come after one that does, with that object."""
-        held: dict[Step, Object] = {}
+        return self._passed_on(
+            lambda step: (
+                step.target if isinstance(step.target, Object) and step.target.paused else None
+            )
+        )
+
+    def _passed_on(self, own: Callable[[Step], T | None]) -> dict[Step, T]:
+        """Each step's `own` value, or else that of a step that it comes after."""
+        found: dict[Step, T] = {}
         for step in self.steps:
-            if isinstance(step.target, Object) and step.target.paused:
-                held[step] = step.target
-            elif held:
-                earlier = held if step.after is None else step.after
-                if (first := next((each for each in earlier if each in held), None)) is not None:
-                    held[step] = held[first]
-        return held
+            if (value := own(step)) is not None:
+                found[step] = value
+            elif found:
+                earlier = found if step.after is None else step.after
+                if (first := next((each for each in earlier if each in found), None)) is not None:
+                    found[step] = found[first]
+        return found
 
     def render(self, *, later: bool = False) -> list[Finding]:
         """With `later`, for a plan that was decided on the imagined result of an earlier one."""
@@ -72,23 +82,18 @@ class Plan:
         ]
 
     def _render_steps(self, later: bool) -> Iterator[Finding]:
-        held = self.held_by_pause()
+        held, blocked = self.held_by_pause(), self._passed_on(lambda step: step.blocker or None)
         # One line for an object is enough, so a minor step beside another is not shown.
         told = {step.ref for step in self.steps if step.effect and not step.minor}
         for step in self.steps:
-            state, message = State.WAITING if later else State.PENDING, step.message
-            if (brake := held.get(step)) is not None:
+            brake = held.get(step)
+            if brake is not None and brake is step.target:
                 yield paused(brake)
-                state, message = State.PAUSED, f"{message}, once {brake.ref} is no longer paused"
-            shown = step.effect and not (step.minor and step.ref in told)
-            if shown and (brake is None or brake is not step.target):
-                yield Finding(
-                    object=step.ref,
-                    state=state,
-                    reason=step.reason,
-                    message=message,
-                    effect=step.effect,
-                    advice=step.advice,
-                    since=step.since,
-                    minor=step.minor,
-                )
+            elif not step.effect or (step.minor and step.ref in told):
+                continue
+            elif brake is not None:
+                yield step.finding(State.PAUSED, f"{brake.ref} is no longer paused")
+            elif later or step in blocked:
+                yield step.finding(State.WAITING, blocked.get(step, ""))
+            else:
+                yield step.finding(State.PENDING)

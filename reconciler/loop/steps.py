@@ -13,7 +13,7 @@ from reconciler.kube import errors
 from reconciler.kube.client import Client, Patch
 from reconciler.kube.events import Event
 from reconciler.kube.objects import JSON, Key, Object, Ref
-from reconciler.loop.findings import Effect
+from reconciler.loop.findings import Effect, Finding, State
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -40,10 +40,28 @@ class Step:
     """Failures that hold up no later step and are not retried, such as `AlreadyExists`."""
     event: Event | None = None
     """Recorded once the step has succeeded."""
+    blocker: str = ""
+    """What must happen before it can succeed, as far as a failure on record shows.
+
+    The step is tried all the same, but it and those after it are shown as waiting.
+    """
 
     @property
     def ref(self) -> Ref | None:
         return self.target.ref if isinstance(self.target, Object) else self.target
+
+    def finding(self, state: State, once: str = "") -> Finding:
+        """How it is shown. `once` says what it waits for, such as "the target is ready"."""
+        return Finding(
+            object=self.ref,
+            state=state,
+            reason=self.reason,
+            message=f"{self.message}, once {once}" if once else self.message,
+            effect=self.effect,
+            advice=self.advice,
+            since=self.since,
+            minor=self.minor,
+        )
 
     async def send(self, api: Client) -> Object | None:
         """Returns the object as stored, if later steps of this pass may build on that version."""

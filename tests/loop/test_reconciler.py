@@ -1,0 +1,219 @@
+"""Applying and rendering a plan."""
+
+import asyncio
+import itertools
+import uuid
+
+import attrs
+import pytest
+
+from fakes.waiting import eventually
+from reconciler.kube import errors, events
+from reconciler.kube.events import Recorder
+from reconciler.kube.objects import PAUSED, Key, Meta
+from reconciler.loop.applier import Applier, Outdated
+from reconciler.loop.context import Context
+from reconciler.loop.findings import Effect, Finding, State
+from reconciler.loop.informers import Informers
+from reconciler.loop.plan import MAX_STEPS, Plan, Retry
+from reconciler.loop.reconciler import Reconciler
+from reconciler.loop.steps import Create, Delete, Step, Update
+from reconciler.settings import ServiceSettings, read
+from tests.e2e.outcomes import pause
+from tests.loop.virtual import clock, on_virtual_time
+from tests.wire import Map
+
+WHY = {"reason": "Test", "message": "it is due"}
+
+
+class Scripted(Reconciler):
+    def __init__(self, ctx, decide, store=None):
+        super().__init__(ctx, uuid.uuid4().hex, "ConfigMap")
+        self._decide, self._store = decide, store
+
+    def keys(self):
+        return self._store.stored_keys()
+
+    async def observe(self, key):
+        return key if self._store is None else self._store.get(key)
+
+    def decide(self, snapshot):
+        return self._decide(snapshot)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Raises(Step):
+    error: Exception
+
+    async def send(self, api):
+        raise self.error
+
+
+def raising(error, **how):
+    return Raises(target=None, effect=None, error=error, **WHY, **how)
+
+
+def create(wire, prefix="new-", **how):
+    body = {"metadata": {"generateName": prefix, "namespace": wire.namespace}}
+    return Create(view=Map, body=body, **WHY, **how)
+
+
+async def made(wire, name, *, paused=False):
+    await wire.put(name)
+    await pause(wire.kube, "ConfigMap", name, wire.namespace, on=paused)
+    return await wire.api.get(Map, wire.key(name))
+
+
+async def apply(wire, *steps, **plan):
+    return await Applier(
+        wire.ctx, Plan(steps=steps, **plan), lambda step: step.send(wire.api)
+    ).run()
+
+
+async def test_a_step_builds_on_what_the_one_before_it_stored(wire):
+    imagined = Map(Meta("a", wire.namespace))
+    body = {"metadata": {"name": "a", "namespace": wire.namespace}}
+    updates = (Update(target=imagined, changes={"data": {key: ""}}, **WHY) for key in "xy")
+    applied = await apply(wire, Create(view=Map, body=body, **WHY), *updates)
+    assert [stored.data for stored in applied.done.values()] == [{}, {"x": ""}, {"x": "", "y": ""}]
+
+
+async def test_a_patch_without_a_precondition_lends_its_version_to_no_later_step(wire):
+    stale = await made(wire, "a")
+    await wire.put("a", edited="since")
+    blind = Update(target=stale, changes={"data": {"x": ""}}, unchanged=False, **WHY)
+    applied = await apply(wire, blind, Delete(target=stale, unchanged=True, **WHY))
+    assert [type(error) for error in applied.failed.values()] == [errors.Conflict]
+
+
+async def test_a_paused_object_holds_the_steps_after_it_and_status_says_the_same(wire):
+    paused, later, free = [await made(wire, name, paused=name == "p") for name in "plf"]
+    steps = [
+        Delete(target=paused, **WHY),
+        Delete(target=later, **WHY),
+        Delete(target=free, after=(), **WHY),
+    ]
+    assert [(f.object.key.name, f.state, f.effect) for f in Plan(steps=steps).render()] == [
+        ("p", "paused", None),
+        ("l", "paused", "delete"),
+        ("f", "pending", "delete"),
+    ]
+    assert list((await apply(wire, *steps)).done) == steps[2:]
+    assert not (await apply(wire, steps[1], subjects=[paused])).done
+    assert [f.reason for f in Plan(subjects=[paused], steps=steps).render()] == ["Paused"]
+
+
+async def test_the_client_refuses_every_write_to_a_paused_object_but_a_release(wire):
+    api, paused = wire.api, await made(wire, "a", paused=True)
+    for write in (api.delete, api.evict, lambda obj: api.add_finalizer(obj, "example.com/x")):
+        with pytest.raises(errors.Paused, match=PAUSED):
+            await write(paused)
+    with pytest.raises(errors.Paused):
+        api.websocket(paused, "exec", (), "")
+    assert wire.proxy.on(write=True).requests == []
+    assert (await api.patch(paused, {"data": {"x": ""}}, even_if_paused=True)).data == {"x": ""}
+
+
+@pytest.mark.parametrize(
+    ("first", "failed", "cut_short", "goes_on"),
+    [
+        (raising(errors.Failure()), 1, False, False),
+        (raising(errors.Failure(), tolerate=(errors.Failure,)), 0, False, True),
+        (raising(Outdated()), 0, True, False),
+    ],
+)
+async def test_a_step_that_fails_holds_up_only_those_that_come_after_it(
+    wire, first, failed, cut_short, goes_on
+):
+    dependent, independent = create(wire, after=[first]), create(wire, after=())
+    applied = await apply(wire, first, dependent, independent)
+    assert (len(applied.failed), applied.cut_short) == (failed, cut_short)
+    assert list(applied.done) == [dependent] * goes_on + [independent]
+
+
+async def test_a_refused_create_costs_one_request(wire):
+    applied = await apply(wire, *(create(wire, "Bad_", after=()) for _ in range(20)))
+    assert (len(applied.failed), len(wire.proxy.on(write=True).requests)) == (1, 1)
+
+
+async def test_a_pass_is_bounded_and_other_steps_still_get_their_turn(wire):
+    creates = [create(wire, after=()) for _ in range(MAX_STEPS + 20)]
+    other = attrs.evolve(create(wire, after=()), reason="Other")
+    applied = await apply(wire, *creates, other)
+    assert (set(applied.done), applied.cut_short) == ({*creates[:MAX_STEPS], other}, True)
+    assert [(f.reason, f.count) for f in Plan(steps=[*creates, other]).render()] == [
+        ("Test", MAX_STEPS + 20),
+        ("Other", 1),
+    ]
+
+
+async def test_a_pause_ends_a_pass_between_two_steps(wire):
+    subject = await made(wire, "owner")
+    store, _ = wire.watch()
+    await wire.synced()
+
+    async def pause_it(_request):
+        await pause(wire.kube, "ConfigMap", "owner", wire.namespace)
+        await eventually(lambda: store.get(subject.key).paused)
+
+    wire.proxy.on(method="POST").after_write(pause_it)
+    applied = await apply(wire, *(create(wire, after=()) for _ in range(50)), subjects=[subject])
+    assert (len(applied.done), applied.cut_short) == (1, True)
+
+
+async def test_an_event_is_news_by_its_message_or_else_by_its_occasion(wire):
+    obj = await made(wire, "a")
+    wire.start()
+    for message, occasion in (("x", "1"), ("x", "1"), ("y", "1"), ("y", "2")):
+        said = [
+            events.warning(obj, "ByMessage", message),
+            events.warning(obj, "ByOccasion", message, occasion=occasion),
+        ]
+        await apply(wire, events=said)
+    await wire.ctx.events.flush()
+    stored = await wire.kube.list("Event", wire.namespace)
+    assert sorted((each["reason"], each["message"], each["count"]) for each in stored) == [
+        (reason, message, 1) for reason in ("ByMessage", "ByOccasion") for message in "xy"
+    ]
+
+
+async def test_one_key_that_cannot_be_observed_hides_no_other(wire):
+    store, _ = wire.watch()
+    for name in "ab":
+        await wire.put(name)
+    await wire.synced()
+
+    def decide(obj):
+        if obj.name == "a":
+            raise errors.Failure("no answer")
+        return Plan(steps=[Delete(target=obj, **WHY)] if obj.name == "b" else [])
+
+    assert await Scripted(wire.ctx, decide, store).explain() == [
+        Finding(None, State.UNKNOWN, "CannotExplain", f"ConfigMap {wire.key('a')}: no answer"),
+        Finding(store.get(wire.key("b")).ref, State.PENDING, "Test", "it is due", Effect.DELETE),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("steps", "recheck", "longest"),
+    [([], None, 4), ([], 3, 3), ([raising(errors.Failure())], None, 4)],
+)
+@on_virtual_time
+async def test_a_retry_backs_off_up_to_its_bound(steps, recheck, longest):
+    times = []
+
+    def decide(_key):
+        times.append(clock())
+        return Plan(steps=steps, retry=Retry(1, 4), recheck=recheck)
+
+    informers = Informers(None, resync=1, watch_timeout=1)
+    ctx = Context(None, Recorder(None), informers, read(ServiceSettings, {}), "", True)
+    controller = Scripted(ctx, decide).controller
+    running = asyncio.create_task(controller.run())
+    controller.wake(Key("", "a"))
+    await asyncio.sleep(100)
+    controller.stop()
+    await running
+    waits = [later - earlier for earlier, later in itertools.pairwise(times)]
+    assert waits[0] <= 1
+    assert 3 <= min(waits[-5:]) <= max(waits) <= longest + 0.001
