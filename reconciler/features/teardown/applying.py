@@ -14,7 +14,7 @@ import msgspec
 
 from reconciler.features.teardown.bundle import Item
 from reconciler.kube.client import Client
-from reconciler.kube.objects import JSON, PREFIX, Meta, Object, Resource, View
+from reconciler.kube.objects import JSON, PREFIX, Meta, Object, Ref, Resource, View
 
 STAMP = PREFIX + "bundle-stamp"
 
@@ -29,16 +29,16 @@ class _Meta(Meta, frozen=True):
     managed_fields: tuple[_Ownership, ...] = ()
 
 
-class Applied(Object, frozen=True):
+class Stamped(Object, frozen=True):
     metadata: _Meta
 
 
 @cache
-def _view(resource: Resource) -> type[Applied]:
-    return type(resource.kind, (Applied,), {"resource": resource})
+def _view(resource: Resource) -> type[Stamped]:
+    return type(resource.kind, (Stamped,), {"resource": resource})
 
 
-def _stamp(item: Item, applied: Applied) -> str:
+def _stamp(item: Item, applied: Stamped) -> str:
     ours = [
         entry.fields_v1
         for entry in applied.metadata.managed_fields
@@ -53,16 +53,16 @@ def _stamped(item: Item, stamp: str) -> JSON:
     return item.body | {"metadata": metadata | {"annotations": annotations}}
 
 
-async def read(api: Client, item: Item) -> Applied | None:
-    return await api.get(_view(item.ref.resource), item.ref.key)
+async def read(api: Client, ref: Ref) -> Stamped | None:
+    return await api.get(_view(ref.resource), ref.key)
 
 
-def is_due(item: Item, live: Applied | None) -> bool:
-    return live is None or not (live.paused or live.annotations.get(STAMP) == _stamp(item, live))
+def is_due(item: Item, live: Stamped | None) -> bool:
+    return live is None or live.annotations.get(STAMP) != _stamp(item, live)
 
 
-async def rehearse(api: Client, item: Item) -> str:
-    """A dry run, which gives the stamp to apply with."""
+async def dry_run(api: Client, item: Item) -> str:
+    """Gives the stamp to apply with."""
     return _stamp(
         item, await api.apply(_view(item.ref.resource), _stamped(item, "-"), dry_run=True)
     )

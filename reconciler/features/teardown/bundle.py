@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reconciler.features.teardown import templates, views
-from reconciler.features.teardown.decisions import INVALID_BUNDLE, Halt
 from reconciler.features.teardown.views import BUNDLE_LABEL, COMPONENT, OPERATOR, HiveConfig
 from reconciler.kube import kinds
 from reconciler.kube.manifests import BadManifest, Manifest, read_folder
@@ -59,13 +58,10 @@ class Item(NamedTuple):
 
 
 def load(directory: Path, config: HiveConfig) -> list[Item]:
-    """In the order of applying. It blocks, so call it in a thread."""
-    try:
-        if not (manifests := read_folder(directory)):
-            raise BadManifest(f"{directory}: no object in any *.yaml, *.yml or *.json file")
-        return _render(manifests, config)
-    except BadManifest as error:
-        raise Halt(INVALID_BUNDLE, str(error)) from None
+    """In the order of applying, or `BadManifest`. It blocks, so call it in a thread."""
+    if not (manifests := read_folder(directory)):
+        raise BadManifest(f"{directory}: no object in any *.yaml, *.yml or *.json file")
+    return _render(manifests, config)
 
 
 def outside_needs(items: Sequence[Item]) -> dict[Ref, Item]:

@@ -3,10 +3,10 @@ from tests.disturb.world import Scenario
 from tests.e2e.teardown.builders import EXAMPLE_BUNDLE, hive_config, labelled
 
 _NO_DRAIN_TEST = """
-from reconciler.features.teardown.inventory import Inventory
-async def nothing(self, namespace):
+from reconciler.features.teardown import inventory
+async def nothing(*_):
     return []
-Inventory.blockers = Inventory.pods = nothing
+inventory._blockers = inventory.running_pods = nothing
 """
 _MOVED = ("ServiceAccount", "ConfigMap", "NetworkPolicy", "Deployment")
 _OURS = "reconciler.internal/bundle"

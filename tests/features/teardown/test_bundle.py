@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from reconciler.features.teardown import bundle
-from reconciler.features.teardown.decisions import Halt
 from reconciler.features.teardown.views import HiveConfig, HiveSpec
+from reconciler.kube.manifests import BadManifest
 from reconciler.kube.objects import Meta
 from tests.e2e.teardown.builders import COMPONENT, EXAMPLE_BUNDLE, obj, workload
 
@@ -184,10 +184,9 @@ def test_what_a_pod_cannot_start_without_is_needed(load):
     ],
 )
 def test_an_invalid_bundle_names_the_file_and_the_cause(objects, cause, load):
-    with pytest.raises(Halt, match=r"all\.yaml:\d+: ") as halt:
+    with pytest.raises(BadManifest, match=r"all\.yaml:\d+: ") as refusal:
         load(*objects)
-    assert halt.value.outcome.reason == "InvalidBundle"
-    assert cause in halt.value.outcome.message
+    assert cause in str(refusal.value)
 
 
 @pytest.mark.parametrize("state", ["absent", "empty", "only comments", "broken", "dangling link"])
@@ -197,7 +196,6 @@ def test_a_bundle_that_cannot_be_read_is_invalid_and_not_absent(state, tmp_path)
         file.symlink_to("nowhere")
     elif text := {"only comments": "# later\n---\n", "broken": TEXT + "a: [b\n"}.get(state):
         file.write_text(text)
-    with pytest.raises(Halt) as halt:
+    with pytest.raises(BadManifest) as refusal:
         bundle.load(tmp_path / "absent" if state == "absent" else tmp_path, CONFIG)
-    assert halt.value.outcome.reason == "InvalidBundle"
-    assert str(tmp_path) in halt.value.outcome.message
+    assert str(tmp_path) in str(refusal.value)
