@@ -4,8 +4,8 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from reconciler.features.snapshot_cpu import decisions
-from reconciler.features.snapshot_cpu.fleet import Fleet
+from reconciler.features.snapshot_cpu.classes import is_wake, refusal
+from reconciler.features.snapshot_cpu.stores import Stores
 from reconciler.features.snapshot_cpu.views import Node, Pod
 from reconciler.kube.client import Client
 from reconciler.kube.objects import Key, Object, View, with_metadata
@@ -78,8 +78,8 @@ def _can_exist(key: Key) -> bool:
 
 
 class Judge:
-    def __init__(self, fleet: Fleet, api: Client, own_namespace: str) -> None:
-        self._fleet = fleet
+    def __init__(self, stores: Stores, api: Client, own_namespace: str) -> None:
+        self._stores = stores
         self._api = api
         self._own_namespace = own_namespace
 
@@ -94,7 +94,7 @@ class Judge:
                 return await self._judge("create", pod, pod.spec.node_name)
             case "UPDATE", "pods", "":
                 pod = _decode(Pod, request.object, "request.object")
-                if decisions.is_wake(_decode(Pod, request.old_object, "request.oldObject"), pod):
+                if is_wake(_decode(Pod, request.old_object, "request.oldObject"), pod):
                     return await self._judge("wake", pod, pod.spec.node_name)
             case ("CREATE", "pods", "binding") | ("CREATE", "bindings", ""):
                 binding = _decode(_Binding, request.object, "request.object")
@@ -104,18 +104,18 @@ class Judge:
 
     async def _pod(self, key: Key, uid: str) -> Pod | None:
         # Without the uid, the stored pod may be an earlier one of the same name.
-        if (pod := self._fleet.pods.get(key)) and pod.uid == uid:
+        if (pod := self._stores.pods.get(key)) and pod.uid == uid:
             return pod
         return await self._api.get(Pod, key) if _can_exist(key) else None
 
     async def _judge(self, operation: str, pod: Pod, name: str) -> Refusal | None:
         if not name or not pod.cpu_class:
             return None
-        classes, key = self._fleet.classes, Key("", name)
-        node = self._fleet.nodes.get(key)
-        message = decisions.refusal(pod, name, classes.of(name, node))
+        classes, key = self._stores.classes, Key("", name)
+        node = self._stores.nodes.get(key)
+        message = refusal(pod, name, classes.of(name, node))
         if message and classes.configured(name) is None and _can_exist(key):
             # The Node, or its label, may be newer than our store.
             node = await self._api.get(Node, key)
-            message = decisions.refusal(pod, name, classes.of(name, node))
+            message = refusal(pod, name, classes.of(name, node))
         return Refusal(operation, message) if message else None

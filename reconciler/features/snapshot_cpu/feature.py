@@ -1,12 +1,12 @@
 from collections.abc import Iterable, Iterator
 
-from reconciler.features.snapshot_cpu import explain, gates, marks
+from reconciler.features.snapshot_cpu import gates, marks
 from reconciler.features.snapshot_cpu.admission import Judge
-from reconciler.features.snapshot_cpu.fleet import Fleet
 from reconciler.features.snapshot_cpu.gates import Gates
-from reconciler.features.snapshot_cpu.nodes import NodeReconciler
-from reconciler.features.snapshot_cpu.pods import PodReconciler
+from reconciler.features.snapshot_cpu.node.controller import NodeReconciler
+from reconciler.features.snapshot_cpu.pod.controller import PodReconciler
 from reconciler.features.snapshot_cpu.settings import DEFAULT_NODE, SnapshotSettings
+from reconciler.features.snapshot_cpu.stores import Stores
 from reconciler.features.snapshot_cpu.views import Node
 from reconciler.kube import errors
 from reconciler.kube.client import Client
@@ -24,9 +24,9 @@ class SnapshotCpu(Feature[SnapshotSettings]):
 
     def __init__(self, settings: SnapshotSettings, ctx: Context) -> None:
         super().__init__(settings, ctx)
-        self._fleet = Fleet(settings, ctx)
-        NodeReconciler(self._fleet, ctx)
-        PodReconciler(self._fleet, ctx, settings.reassert)
+        self._stores = Stores(settings, ctx)
+        NodeReconciler(self._stores, ctx)
+        PodReconciler(self._stores, ctx, settings.reassert)
 
     def rights(self) -> Iterator[Right]:
         yield Right(NODES, (*READ, "patch"))
@@ -41,18 +41,18 @@ class SnapshotCpu(Feature[SnapshotSettings]):
         return ", ".join([*named, f"ConfigMap {self.settings.config_map}"])
 
     def summary(self) -> str:
-        nodes, pods = len(self._classified()), len(self._fleet.pods)
+        nodes, pods = len(self._classified()), len(self._stores.pods)
         return f"{counted(nodes, 'classified Node')}, {counted(pods, 'classified Pod')}"
 
     def _classified(self) -> list[Node]:
-        classes = self._fleet.classes
-        return [node for node in self._fleet.nodes if classes.of(node.name, node)]
+        classes = self._stores.classes
+        return [node for node in self._stores.nodes if classes.of(node.name, node)]
 
     def _left_open(self, found: Gates) -> list[Node]:
-        return found.left_open(self._fleet.nodes, self._fleet.classes, self._fleet.class_map_key)
+        return found.left_open(self._stores.nodes, self._stores.classes, self._stores.class_map_key)
 
     async def explain(self) -> Iterable[Finding]:
-        found = await explain.findings(self._fleet)
+        found = list(await super().explain())
         if not self._classified():
             return found
         try:
@@ -93,7 +93,7 @@ class SnapshotCpu(Feature[SnapshotSettings]):
         if settings.webhook_address and settings.webhook_cert_dir:
             from reconciler.features.snapshot_cpu.webhook import Webhook
 
-            webhook = Webhook(Judge(self._fleet, ctx.api, ctx.namespace), ctx)
+            webhook = Webhook(Judge(self._stores, ctx.api, ctx.namespace), ctx)
             await webhook.serve(settings.webhook_address, settings.webhook_cert_dir)
 
 

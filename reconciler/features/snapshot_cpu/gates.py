@@ -5,7 +5,7 @@ from typing import Self
 
 import attrs
 
-from reconciler.features.snapshot_cpu.decisions import Classes
+from reconciler.features.snapshot_cpu.classes import Classes
 from reconciler.features.snapshot_cpu.views import Node
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import VALIDATING_WEBHOOKS
@@ -85,7 +85,7 @@ class Gates:
         """The classified nodes that neither gate covers."""
         if any("pods" in rule.resources for each in self.webhooks for rule in each.rules):
             return []
-        listed = classes.fleet if class_map in self.policy_parameters else {}
+        listed = classes.by_config_map if class_map in self.policy_parameters else {}
         return [
             node for node in nodes if classes.of(node.name, node) not in ("", listed.get(node.name))
         ]

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from reconciler.features.snapshot_cpu.decisions import VALID_CLASS
+from reconciler.features.snapshot_cpu.classes import VALID_CLASS
 from reconciler.kube.selectors import is_label_value
 from reconciler.settings import (
     Address,

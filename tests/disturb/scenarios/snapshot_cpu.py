@@ -2,9 +2,8 @@ from tests.disturb.world import Scenario
 from tests.e2e.snapshot_cpu.builders import CLASS, CONDITION, TAINT, class_map, pod
 
 _NO_HOLD = """
-from reconciler.features.snapshot_cpu import decisions
-step = decisions.node_step
-decisions.node_step = lambda node, classes, bound: step(node, classes, ())
+from reconciler.features.snapshot_cpu.node import decisions
+decisions.refusal = lambda *_: None
 """
 _BUSY = ("corrected", "held")
 

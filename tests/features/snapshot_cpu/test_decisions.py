@@ -1,12 +1,13 @@
 import msgspec
 import pytest
 
-from reconciler.features.snapshot_cpu import decisions
-from reconciler.features.snapshot_cpu.decisions import Classes
+from reconciler.features.snapshot_cpu.classes import Classes, is_wake, refusal
 from reconciler.features.snapshot_cpu.gates import Gates, Rule, Webhook
+from reconciler.features.snapshot_cpu.node.decisions import Snapshot, decide
 from reconciler.features.snapshot_cpu.settings import SnapshotSettings
 from reconciler.features.snapshot_cpu.views import CLASS, HIBERNATE, TAINT, Node, Pod
-from reconciler.kube.objects import Key
+from reconciler.kube.objects import Key, Meta
+from reconciler.kube.views import ConfigMap
 from reconciler.settings import BadSettings, read
 
 OTHER = {"key": "other", "effect": "NoExecute", "timeAdded": "2024-01-01T00:00:00Z"}
@@ -48,7 +49,7 @@ def node(label=None, taints=(), name="n"):
     ],
 )
 def test_only_a_finished_or_matching_pod_is_allowed(subject, node_class, expected):
-    assert decisions.refusal(subject, "n", node_class) == expected
+    assert refusal(subject, "n", node_class) == expected
 
 
 @pytest.mark.parametrize("old", ["true", "True", "false", None])
@@ -56,7 +57,7 @@ def test_only_a_finished_or_matching_pod_is_allowed(subject, node_class, expecte
 def test_a_wake_leaves_exactly_true(old, new):
     before, after = (pod(annotations={} if x is None else {HIBERNATE: x}) for x in (old, new))
     wakes = [("true", "True"), ("true", ""), ("true", None)]
-    assert decisions.is_wake(before, after) == ((old, new) in wakes)
+    assert is_wake(before, after) == ((old, new) in wakes)
 
 
 @pytest.mark.parametrize(
@@ -105,8 +106,15 @@ def taints(*wanted):
     ],
 )
 def test_a_node_is_relabelled_or_held(present, entry, pods, patch, held):
-    step = decisions.node_step(present, Classes({}, {} if entry is None else {"n": entry}), pods)
-    assert (step.patch, list(step.holders)) == (patch, pods if held else [])
+    data = {} if entry is None else {"n": entry}
+    class_map = ConfigMap(Meta("classes"), data) if data else None
+    plan = decide(
+        Snapshot(name="n", node=present, classes=Classes({}, data), class_map=class_map, bound=pods)
+    )
+    assert [step.changes for step in plan.steps] == ([patch] if patch else [])
+    assert ["ns/vm" in each.message for each in plan.findings if each.state == "held"] == [
+        True
+    ] * held
 
 
 @pytest.mark.parametrize(

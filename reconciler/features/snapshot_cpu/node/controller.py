@@ -1,38 +1,51 @@
-"""Publishes each configured node's class as its label, or holds the change."""
+"""Gathers each Node with its configured class and the classified pods that are bound to it."""
 
-from reconciler.features.snapshot_cpu import explain
-from reconciler.features.snapshot_cpu.fleet import Fleet
+from collections.abc import Iterable
+
+import attrs
+
+from reconciler.features.snapshot_cpu.node import decisions
+from reconciler.features.snapshot_cpu.node.decisions import LABEL_DIFFERS, Snapshot
+from reconciler.features.snapshot_cpu.stores import Stores
+from reconciler.features.snapshot_cpu.views import CLASS, Pod
 from reconciler.kube.objects import Key
+from reconciler.kube.selectors import Field
 from reconciler.loop.context import Context
-from reconciler.telemetry.logs import log
+from reconciler.loop.plan import Plan
+from reconciler.loop.reconciler import Reconciler
 
 
-class NodeReconciler:
-    def __init__(self, fleet: Fleet, ctx: Context) -> None:
-        self._fleet = fleet
-        self._ctx = ctx
-        controller = ctx.controller("snapshot_cpu_nodes", "Node", self._reconcile)
-        controller.watch(fleet.nodes)
-        controller.watch(
-            fleet.pods, lambda pod: [Key("", pod.spec.node_name)] if pod.spec.node_name else []
+class NodeReconciler(Reconciler[Snapshot]):
+    decide = staticmethod(decisions.decide)
+
+    def __init__(self, stores: Stores, ctx: Context) -> None:
+        super().__init__(ctx, "snapshot_cpu_nodes", "Node")
+        self._stores = stores
+        watch = self.controller.watch
+        watch(stores.nodes)
+        watch(stores.pods, lambda pod: [Key("", pod.spec.node_name)] if pod.spec.node_name else [])
+        watch(stores.class_maps, lambda found: (Key("", name) for name in found.data))
+
+    def keys(self) -> Iterable[Key]:
+        classes = self._stores.classes
+        configured = [Key("", name) for name in (*classes.by_variable, *classes.by_config_map)]
+        return dict.fromkeys(configured + self._stores.nodes.stored_keys())
+
+    async def observe(self, key: Key) -> Snapshot:
+        stores, classes = self._stores, self._stores.classes
+        listed = key.name in classes.by_config_map and key.name not in classes.by_variable
+        return Snapshot(
+            name=key.name,
+            node=stores.nodes.get(key),
+            classes=classes,
+            class_map=stores.class_map if listed else None,
+            bound=stores.bound_to[key.name],
         )
-        controller.watch(fleet.class_maps, lambda found: (Key("", name) for name in found.data))
 
-    async def _reconcile(self, key: Key) -> None:
-        fleet, events = self._fleet, self._ctx.events
-        class_map = fleet.class_map
-        if class_map and not class_map.paused and fleet.classes.is_invalid(key.name):
-            message = explain.invalid_entry(class_map, key.name)
-            events.warning(class_map, explain.INVALID_CLASS, message, once=True)
-        if (node := fleet.nodes.get(key)) is None or fleet.paused_by(node):
-            return
-        step = await fleet.confirmed_step(node)
-        if not step.patch:
-            return
-        message = explain.node_change(node, fleet.classes, step)
-        await self._ctx.api.patch(node, step.patch)
-        if step.holders:
-            log.warning("holding a class change", why=message)
-            events.warning(node, explain.CHANGE_HELD, message)
-        else:
-            log.info("updated a node", change=message)
+    async def confirm(self, seen: Snapshot, plan: Plan, /) -> Snapshot:
+        """The scheduler may just have bound a pod by the old label, and no hold can follow it."""
+        relabels = not plan.paused and any(step.reason == LABEL_DIFFERS for step in plan.steps)
+        if not (relabels and seen.node and seen.node.labels.get(CLASS)):
+            return seen
+        bound = await self.ctx.api.list(Pod, fields=[Field("spec.nodeName", seen.name)])
+        return attrs.evolve(seen, bound=bound)

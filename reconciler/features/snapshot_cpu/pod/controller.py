@@ -1,73 +1,64 @@
-"""Reports a bound pod that its node's class refuses.
-
-A condition and an Event are all that we may use. Deleting the pod destroys its VM, a failed phase
-makes the operator delete it, and any label or annotation makes the kubelet retry a pending wake.
-"""
+"""Gathers each classified pod with what its node's class makes of it."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from reconciler.features.snapshot_cpu import decisions
-from reconciler.features.snapshot_cpu.fleet import Fleet
+from reconciler.features.snapshot_cpu import classes
 from reconciler.features.snapshot_cpu.metrics import REFUSALS
-from reconciler.features.snapshot_cpu.views import COMPATIBLE, MISMATCH, Pod
-from reconciler.kube.client import Patch
-from reconciler.kube.objects import JSON, Key, now, timestamp
+from reconciler.features.snapshot_cpu.pod import decisions
+from reconciler.features.snapshot_cpu.pod.decisions import Snapshot
+from reconciler.features.snapshot_cpu.stores import Stores
+from reconciler.kube.objects import Key, now
+from reconciler.loop.applier import Applied
 from reconciler.loop.context import Context
-from reconciler.telemetry.logs import log
+from reconciler.loop.plan import Plan
+from reconciler.loop.reconciler import Reconciler
 
 
 class _Report(NamedTuple):
     uid: str
-    message: str
-    at: float
+    refusal: str
+    reassert_at: float
 
 
-class PodReconciler:
-    def __init__(self, fleet: Fleet, ctx: Context, reassert: float) -> None:
-        self._fleet = fleet
-        self._ctx = ctx
+class PodReconciler(Reconciler[Snapshot]):
+    decide = staticmethod(decisions.decide)
+
+    def __init__(self, stores: Stores, ctx: Context, reassert: float) -> None:
+        super().__init__(ctx, "snapshot_cpu_pods", "Pod")
+        self._stores = stores
         self._reassert = reassert
         self._reports: dict[Key, _Report] = {}
-        controller = ctx.controller("snapshot_cpu_pods", "Pod", self._reconcile)
-        controller.watch(fleet.pods)
-        controller.watch(fleet.nodes, lambda node: (pod.key for pod in fleet.bound_to[node.name]))
-        controller.watch(
-            fleet.class_maps,
-            lambda found: (pod.key for name in found.data for pod in fleet.bound_to[name]),
-        )
+        watch, bound_to = self.controller.watch, stores.bound_to
+        watch(stores.pods)
+        watch(stores.nodes, lambda node: (pod.key for pod in bound_to[node.name]))
+        watch(stores.class_maps, lambda found: (p.key for n in found.data for p in bound_to[n]))
 
-    async def _reconcile(self, key: Key) -> float | None:
-        pod = self._fleet.pods.get(key)
-        message = self._fleet.refusal(pod) if pod else None
-        if message is None:
-            self._reports.pop(key, None)
-        if pod is None or pod.paused or decisions.is_reported(pod, message):
+    def keys(self) -> Iterable[Key]:
+        return self._stores.pods.stored_keys()
+
+    async def observe(self, key: Key) -> Snapshot | None:
+        stores, refusal, reassert_in = self._stores, None, None
+        if (pod := stores.pods.get(key)) is None:
             return None
-        if message is None:
-            await self._write(pod, {"$patch": "delete"})
-            return None
+        if name := pod.spec.node_name:
+            node_class = stores.classes.of(name, stores.nodes.get(Key("", name)))
+            refusal = classes.refusal(pod, name, node_class)
+        if (last := self._reports.get(key)) and (last.uid, last.refusal) == (pod.uid, refusal):
+            reassert_in = last.reassert_at - asyncio.get_running_loop().time()
+        return Snapshot(pod=pod, refusal=refusal, reassert_in=reassert_in, now=now())
 
-        clock = asyncio.get_running_loop().time
-        last = self._reports.get(key)
-        if last and (last.uid, last.message) != (pod.uid, message):
-            last = None
-        # The virtual kubelet overwrites the whole status, and would race us for ever.
-        if last and (wait := last.at + self._reassert - clock()) > 0:
-            return wait
-        condition = {"status": "False", "reason": MISMATCH, "message": message}
-        if not (pod.condition and pod.condition.status == "False"):
-            condition["lastTransitionTime"] = timestamp(now())
-        await self._write(pod, condition)
-        self._reports[key] = _Report(pod.uid, message, clock())
-        if last is None:
-            REFUSALS["report"].inc()
-            log.warning("a pod is on a node of another class", why=message)
-            self._ctx.events.warning(pod, MISMATCH, message, once=True)
-        return None
+    async def apply(self, seen: Snapshot, plan: Plan, /) -> Applied:
+        applied = await super().apply(seen, plan)
+        if seen.refusal is None:
+            self.forget(seen.pod.key)
+        elif applied.done:
+            due = asyncio.get_running_loop().time() + self._reassert
+            self._reports[seen.pod.key] = _Report(seen.pod.uid, seen.refusal, due)
+            if seen.reassert_in is None:
+                REFUSALS["report"].inc()
+        return applied
 
-    async def _write(self, pod: Pod, condition: JSON) -> None:
-        patch = {"status": {"conditions": [{"type": COMPATIBLE, **condition}]}}
-        await self._ctx.api.patch(
-            pod, patch, subresource="status", unchanged=False, kind=Patch.STRATEGIC
-        )
+    def forget(self, key: Key) -> None:
+        self._reports.pop(key, None)

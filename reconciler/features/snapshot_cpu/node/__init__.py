@@ -1,0 +1,1 @@
+"""Publishes each configured node's class as its label, or holds the change."""

@@ -1,0 +1,1 @@
+"""Reports a bound pod that its node's class refuses."""

@@ -1,0 +1,69 @@
+"""The plan for one classified pod.
+
+A condition and an Event are all that we may use. Deleting the pod destroys its VM, a failed phase
+makes the operator delete it, and any label or annotation makes the kubelet retry a pending wake.
+"""
+
+from datetime import datetime
+
+import attrs
+
+from reconciler.features.snapshot_cpu.views import COMPATIBLE, MISMATCH, Pod
+from reconciler.kube.client import Patch
+from reconciler.kube.events import Event
+from reconciler.kube.objects import JSON, timestamp
+from reconciler.loop.findings import Effect, Finding, State
+from reconciler.loop.plan import Plan
+from reconciler.loop.steps import Update
+
+
+@attrs.frozen(kw_only=True)
+class Snapshot:
+    pod: Pod
+    refusal: str | None
+    """Why its node's class refuses it."""
+    reassert_in: float | None = None
+    """If we have written this refusal before: the seconds until we may write it again."""
+    now: datetime
+
+
+def decide(seen: Snapshot) -> Plan:
+    pod, stored, message = seen.pod, seen.pod.condition, seen.refusal
+    if message is None:
+        removal = _write(pod, {"$patch": "delete"}, "Compatible", "removed")
+        return Plan(subjects=[pod], steps=[removal] if stored else [])
+
+    wanted = {"status": "False", "reason": MISMATCH, "message": message}
+    reported = stored and (stored.status, stored.reason, stored.message) == (*wanted.values(),)
+    refused = Finding(
+        pod.ref,
+        State.REFUSED,
+        MISMATCH,
+        message,
+        None if reported or pod.paused else Effect.UPDATE,
+        advice="give the node that class, or restore the VM on a node that has it",
+        since=stored.last_transition_time if stored else None,
+    )
+    if reported:
+        return Plan(subjects=[pod], findings=[refused])
+    # The virtual kubelet overwrites the whole status, and would race us for ever.
+    if seen.reassert_in is not None and seen.reassert_in > 0:
+        return Plan(subjects=[pod], findings=[refused], recheck=seen.reassert_in)
+    if not (stored and stored.status == "False"):
+        wanted["lastTransitionTime"] = timestamp(seen.now)
+    event = Event(pod, MISMATCH, message, warning=True, once=True)
+    report = attrs.evolve(_write(pod, wanted, MISMATCH, "set to False"), minor=True, event=event)
+    return Plan(subjects=[pod], steps=[report], findings=[refused])
+
+
+def _write(pod: Pod, condition: JSON, reason: str, verb: str) -> Update:
+    """The server merges the one condition into the list, since we do not keep the others."""
+    return Update(
+        target=pod,
+        changes={"status": {"conditions": [{"type": COMPATIBLE, **condition}]}},
+        subresource="status",
+        unchanged=False,
+        kind=Patch.STRATEGIC,
+        reason=reason,
+        message=f"condition {COMPATIBLE} is {verb}",
+    )
