@@ -49,7 +49,8 @@ class Informers:
                 watch_timeout=self._watch_timeout,
             )
         scopes[scope].stores.append(store)
-        store.sources.append(scopes[scope])
+        # `Source` asks for an `absent` that can be set, but a store only reads it.
+        store.sources.append(scopes[scope])  # type: ignore[arg-type]
         metrics.WATCH_UP.labels(str(scope.resource)).set_function(
             lambda: all(each.listed and not each.problem for each in scopes.values())
         )

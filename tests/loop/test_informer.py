@@ -11,7 +11,7 @@ from reconciler.kube import client, errors, transport
 from reconciler.kube.kinds import CONFIG_MAPS
 from reconciler.kube.objects import Object, View
 from reconciler.kube.selectors import Selector
-from reconciler.loop import informer
+from reconciler.loop import reflector
 
 
 def names(store):
@@ -191,7 +191,7 @@ async def test_a_throttled_watch_waits_as_told_and_keeps_its_version(wire):
 
 
 async def test_an_absent_crd_blocks_only_its_own_store_and_heals(wire, monkeypatch):
-    monkeypatch.setattr(informer, "_ABSENT_POLL_SECONDS", 0.2)
+    monkeypatch.setattr(reflector, "_ABSENT_POLL_SECONDS", 0.2)
     await remove_crds(wire.kube, "hypervisor")
     needed, optional = wire.ctx.watch(Hypervisor), wire.ctx.watch(Hypervisor, optional=True)
     maps, _ = wire.watch()
