@@ -13,6 +13,7 @@ from fakes.proxy.request import Request
 class Fault(enum.Enum):
     HOLD = enum.auto()
     ANSWER = enum.auto()
+    BEFORE_WRITE = enum.auto()
     AFTER_WRITE = enum.auto()
     LOSE_REPLY = enum.auto()
     HOLD_EVENTS = enum.auto()

@@ -123,6 +123,9 @@ class FaultProxy:
                 await self._ledger.changes.until(lambda: hold.removed)
             if answer := self._ledger.take(Fault.ANSWER, request):
                 return self._answered(request, answer.detail())
+            for rule in self._ledger.due(Fault.BEFORE_WRITE, request) if request.write else ():
+                rule.fire(request)
+                await rule.detail(request)
             reply = await self._forward(incoming, request)
             if reply is None or (request.write and not await self._deliverable(request)):
                 return _hang_up(incoming)

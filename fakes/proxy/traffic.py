@@ -70,6 +70,12 @@ class Traffic:
         """
         return self._add(Fault.LOSE_REPLY, times)
 
+    def before_write(
+        self, callback: Callable[[Request], Awaitable[object]], *, times: int | None = 1
+    ) -> Rule:
+        """Await `callback` just before the server gets a write, so after any hold."""
+        return self._add(Fault.BEFORE_WRITE, times, callback)
+
     def after_write(
         self, callback: Callable[[Request], Awaitable[object]], *, times: int | None = 1
     ) -> Rule:

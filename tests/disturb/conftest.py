@@ -7,7 +7,7 @@ def pytest_terminal_summary(terminalreporter):
         (report.nodeid.rpartition("[")[2].rstrip("]"), outcome)
         for reports in terminalreporter.stats.values()
         for report in reports
-        if getattr(report, "when", "") == "call" and "test_disturb" in report.nodeid
+        if getattr(report, "when", "") == "call" and "disturb/" in report.nodeid
         for outcome, _ in report.user_properties
     )
     for (case, outcome), count in sorted(counts.items()):

@@ -35,7 +35,7 @@ class _StopAtMidpoint(Fault):
             self.reached.set()
 
 
-def _is_the_servers(obj):
+def is_the_servers(obj):
     meta = obj["metadata"]
     names = ("kube-root-ca.crt", "kubernetes", *(["default"] * (obj["kind"] == "ServiceAccount")))
     return (
@@ -59,7 +59,7 @@ async def capture(plane, kind):
         return {
             "saved": datetime.now(UTC).isoformat(timespec="seconds"),
             "fakes": run.scenario.save(),
-            "objects": [obj for obj in objects if not _is_the_servers(obj)],
+            "objects": [obj for obj in objects if not is_the_servers(obj)],
         }
 
 
