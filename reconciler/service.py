@@ -11,11 +11,12 @@ from reconciler import __version__
 from reconciler.kube.client import unguarded
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.objects import Key
+from reconciler.kube.transport import flow
 from reconciler.loop import lease
 from reconciler.loop.election import Elector, LeadershipLost
 from reconciler.loop.reporter import Reporter
 from reconciler.settings import BadSettings
-from reconciler.telemetry import endpoints, metrics, traces
+from reconciler.telemetry import endpoints, lag, metrics, traces
 from reconciler.telemetry.endpoints import Probe
 from reconciler.telemetry.logs import log
 from reconciler.wiring import Configuration, Runtime, assemble, connect
@@ -40,7 +41,13 @@ async def run(configuration: Configuration, env: Mapping[str, str]) -> int:
         if settings.leader_election and not settings.dry_run:
             lease_api.guard = unguarded
             key = Key(runtime.namespace, settings.lease)
-            elector = Elector(lease_api, key, _profile(runtime), duration=settings.lease_duration)
+            elector = Elector(
+                lease_api,
+                key,
+                _profile(runtime),
+                duration=settings.lease_duration,
+                on_restore=runtime.informers.relist,
+            )
         if not settings.dry_run:
             api.guard = elector.guard if elector else unguarded
         service = Service(runtime, elector)
@@ -150,8 +157,10 @@ class Service:
 
     async def _start(self) -> None:
         runtime, elector = self._runtime, self._elector
+        self._spawn("event loop lag", lag.measure())
         for name, feature in runtime.features.items():
-            self._spawn(f"{name} server", feature.serve())
+            with flow(name):
+                self._spawn(f"{name} server", feature.serve())
         # Ask first: whoever leads at once has no need to list twice.
         if elector:
             await elector.attempt()
@@ -167,15 +176,15 @@ class Service:
                 log.info("standing by")
                 await elector.acquire()
                 # Our stores may lack the old leader's last write.
-                for informer in runtime.informers:
-                    informer.relist()
+                runtime.informers.relist()
             log.info("leading", identity=elector.identity)
             self._spawn("election", elector.hold())
         self._spawn("events", runtime.events.run())
         self._spawn("findings", self._reporter.run())
         for name, feature in runtime.features.items():
-            self._spawn(name, feature.lead())
-        self._reconciling = [self._spawn(each.name, each.run()) for each in self._controllers]
+            with flow(name):
+                self._spawn(name, feature.lead())
+                self._reconciling += [self._spawn(c.name, c.run()) for c in feature.ctx.controllers]
 
     async def _drain(self) -> None:
         """Let running reconciles finish, while the Lease is still being renewed."""

@@ -19,6 +19,8 @@ from reconciler.telemetry.traces import TraceSettings
 
 S = TypeVar("S", bound=Settings)
 
+# The server's API Priority and Fairness sees one user, and a slow request keeps its seat there.
+# With many more, reconciles could take every seat and leave the Lease waiting at the server.
 _CALL_CONNECTIONS = 64
 _WATCH_CONNECTIONS = 1000
 

@@ -4,6 +4,7 @@
         plane.kubectl("get", "namespaces")
         path = plane.kubeconfig()              # As "admin"; or token=, server=, namespace=.
         plane.restart_apiserver()              # Or stop_apiserver(), then start_apiserver().
+        plane.restore_snapshot(plane.save_snapshot())
 
 Its methods block; while fakes run in the event loop, call them through `asyncio.to_thread`.
 There is no kubelet (see fakes.kubelet), and no controller but those in CONTROLLERS.
@@ -69,7 +70,7 @@ class ControlPlane:
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
             stack.callback(shutil.rmtree, self.directory, ignore_errors=True)
-            self._port, self._etcd, peer = (stack.enter_context(Port()) for _ in range(3))
+            self._port, self._etcd, self._peer = (stack.enter_context(Port()) for _ in range(3))
             self.url = f"https://{self._port.address}"
             stack.callback(self._stop_all)
             if os.environ.get("KUBEBUILDER_ASSETS"):  # It may hold any version.
@@ -77,7 +78,7 @@ class ControlPlane:
                     [program("kube-apiserver", self.version), "--version"], text=True
                 )
                 self.version = banner.split()[-1].removeprefix("v")
-            self._start_etcd(peer)
+            self._start_etcd()
             self._write_credentials()
             self.start_apiserver()
             self._cleanup = stack.pop_all()
@@ -149,7 +150,6 @@ class ControlPlane:
             "--endpoint-reconciler-type=none",
             "--kubelet-preferred-address-types=InternalIP",
             "--allow-privileged",
-            "--enable-priority-and-fairness=false",
             "--profiling=false",
             f"--audit-policy-file={policy}",
             f"--audit-log-path={self.audit.path}",
@@ -169,6 +169,20 @@ class ControlPlane:
 
     def restart_apiserver(self) -> None:
         self.stop_apiserver()
+        self.start_apiserver()
+
+    def save_snapshot(self) -> Path:
+        path = self.directory / f"snapshot-{secrets.token_hex(4)}"
+        self._etcdctl(f"--endpoints=http://{self._etcd.address}", "snapshot", "save", path)
+        return path
+
+    def restore_snapshot(self, path: Path) -> None:
+        """As Kubernetes documents it: stop the API server, restore etcd, start both."""
+        self.stop_apiserver()
+        self._stop("etcd")
+        shutil.rmtree(self.directory / "etcd")
+        self._etcdctl("snapshot", "restore", path, *self._etcd_member())
+        self._start_etcd()
         self.start_apiserver()
 
     def was_starting(self, moment: datetime) -> bool:
@@ -206,20 +220,31 @@ class ControlPlane:
             *flags,
         )
 
-    def _start_etcd(self, peer: Port) -> None:
+    def _start_etcd(self) -> None:
         self._start(
             "etcd",
-            f"--data-dir={self.directory / 'etcd'}",
+            *self._etcd_member(),
             f"--listen-client-urls=http://{self._etcd.address}",
             f"--advertise-client-urls=http://{self._etcd.address}",
-            f"--listen-peer-urls=http://{peer.address}",
-            f"--initial-advertise-peer-urls=http://{peer.address}",
-            f"--initial-cluster=default=http://{peer.address}",
+            f"--listen-peer-urls=http://{self._peer.address}",
             "--unsafe-no-fsync",
             f"--quota-backend-bytes={8 << 30}",  # The largest benchmarks outgrow the 2 GiB default.
             "--heartbeat-interval=50",
             "--election-timeout=250",  # A lone member waits this long to elect itself.
         ).wait_until(lambda: _answers(http.client.HTTPConnection(self._etcd.address), "/health"))
+
+    def _etcd_member(self) -> list[str]:
+        return [
+            f"--data-dir={self.directory / 'etcd'}",
+            f"--initial-advertise-peer-urls=http://{self._peer.address}",
+            f"--initial-cluster=default=http://{self._peer.address}",
+        ]
+
+    def _etcdctl(self, *arguments: str | Path) -> None:
+        command = [program("etcd", self.version).with_name("etcdctl"), *arguments]
+        subprocess.run(
+            command, env={}, check=True, capture_output=True, process_group=process_group()
+        )
 
     def _write_credentials(self) -> None:
         authority = trustme.CA()

@@ -36,6 +36,15 @@ groups:
         annotations:
           summary: The service cannot watch {{ $labels.resource }}.
           description: Run `reconciler check` to find a missing right or CRD.
+      - alert: ReconcilerEventLoopStalls
+        expr: >-
+          increase(reconciler_event_loop_lag_seconds_count[10m])
+          - ignoring (le) increase(reconciler_event_loop_lag_seconds_bucket{le="0.25"}[10m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The service keeps stalling for over 250 ms, which delays every feature.
+          description: Look for CPU throttling on the pod. A stall of 8 s can cost it the Lease.
       - alert: ReconcilerRollIsPaused
         expr: reconciler_findings{feature="hetzner", reason="RollPaused"} > 0
         for: 5m

@@ -3,8 +3,9 @@
 import asyncio
 import copy
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
@@ -20,6 +21,7 @@ from yarl import URL
 from reconciler import __version__
 from reconciler.kube import errors
 from reconciler.kube.credentials import Credentials
+from reconciler.kube.fairness import FairLimiter
 from reconciler.telemetry import metrics, traces
 
 Guard = Callable[[], None]
@@ -36,6 +38,28 @@ _requests = cache(metrics.REQUESTS.labels)
 _request_time = cache(metrics.REQUEST_TIME.labels)
 
 
+class _Flow(NamedTuple):
+    name: str = ""
+    reserved: bool = False
+
+
+_flow: ContextVar[_Flow] = ContextVar("flow", default=_Flow())  # noqa: B039 (It is immutable.)
+
+
+@contextmanager
+def flow(name: str, *, reserved: bool = False) -> Iterator[None]:
+    """Count the requests of this block, and of the tasks that it starts, as `name`'s.
+
+    Flows share the slots fairly, as do the namespaces within one. `reserved` flows have a set of
+    slots of their own, and so never queue behind reconciles.
+    """
+    token = _flow.set(_Flow(name, reserved))
+    try:
+        yield
+    finally:
+        _flow.reset(token)
+
+
 class Request(NamedTuple):
     method: str
     path: str
@@ -45,6 +69,10 @@ class Request(NamedTuple):
     guard: Guard | None = None
     label: str = ""
     """The resource, for the span's name."""
+
+    @property
+    def namespace(self) -> str:
+        return self.path.partition("/namespaces/")[2].partition("/")[0]
 
     def __str__(self) -> str:
         return f"{self.method} {self.path}"
@@ -94,7 +122,7 @@ class Transport:
         self, credentials: Credentials, *, connections: int, timeout: float, compress: bool = False
     ) -> None:
         configuration = copy.copy(credentials.configuration)
-        configuration.connection_pool_maxsize = connections
+        configuration.connection_pool_maxsize = 2 * connections  # For both sets of slots.
         # With it, aiohttp looks for a proxy and a netrc on every request, in two thread hops.
         configuration.trust_env = False
         self.url = configuration.host or ""
@@ -114,7 +142,8 @@ class Transport:
         }
         self._timeout = aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout, 10))
         # Requests queue here, not in the pool, so that no wait lies between guard and send.
-        self._slots = asyncio.Semaphore(connections)
+        self._slots = FairLimiter(connections)
+        self._reserved_slots = FairLimiter(connections)
         self._host = urlsplit(self.url).netloc.rpartition("@")[2]
         _requests(200, "GET", self._host)
 
@@ -151,7 +180,7 @@ class Transport:
     async def _attempt(self, request: Request) -> bytes:
         attributes = {"http.request.method": request.method, "url.path": request.path}
         with traces.child_span(f"{request.method} {request.label}", attributes):
-            async with self._slots:
+            async with self._slot(request):
                 started = time.perf_counter()
                 response = await self._open(request, self._timeout)
                 traces.annotate("http.response.status_code", response.status)
@@ -161,6 +190,10 @@ class Transport:
             if response.status >= 300:
                 raise self._error(request, response, body)
             return body
+
+    def _slot(self, request: Request) -> AbstractAsyncContextManager[None]:
+        name, reserved = _flow.get()
+        return (self._reserved_slots if reserved else self._slots).slot(name, request.namespace)
 
     async def _headers(self, request: Request) -> dict[str, str]:
         headers = {**self._constant_headers, "Content-Type": request.content_type}

@@ -63,7 +63,9 @@ class Controller:
         self._gates: list[Gate] = []
         self._subscriptions: list[Callable[[], None]] = []
         self._meters = Meters(name, workers)
-        self._queue: WorkQueue[Key] = WorkQueue(self._meters.adds.inc)
+        self._queue: WorkQueue[Key] = WorkQueue(
+            self._meters.adds.inc, workers=workers, group=lambda key: key.namespace
+        )
         self._busy: dict[Key, dict[_Cause, Priority]] = {}
         """Keys that run or wait to see their writes, and what has woken each meanwhile."""
         self._idle: set[asyncio.Task[None]] = set()
@@ -131,7 +133,8 @@ class Controller:
         for subscribe in self._subscriptions:
             subscribe()
         async with asyncio.TaskGroup() as tasks:
-            for _ in range(0 if self._stopping else self._workers):
+            # Half are spare: the queue gives them keys only while slow ones hold the others.
+            for _ in range(0 if self._stopping else 2 * self._workers):
                 self._idle.add(tasks.create_task(self._work(tasks)))
 
     def stop(self) -> None:
@@ -157,6 +160,7 @@ class Controller:
             self._meters.results[result.label].inc()
             finish = partial(self._finish, key, priority, result, written)
             if written and not self._stopping and (unseen := self._informers.unseen(written)):
+                self._queue.free_worker(key)
                 waiter = tasks.create_task(self._finish_later(unseen, finish))
                 self._idle.add(waiter)
                 waiter.add_done_callback(self._idle.discard)

@@ -15,6 +15,7 @@ from reconciler.kube import errors
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import LEASES
 from reconciler.kube.objects import JSON, Key, now
+from reconciler.loop.cache import went_back
 from reconciler.loop.lease import Lease, Observer
 from reconciler.telemetry import metrics
 from reconciler.telemetry.logs import log
@@ -35,7 +36,9 @@ class Elector:
         *,
         duration: int,
         clock: Callable[[], float] = time.monotonic,
+        on_restore: Callable[[], None] = lambda: None,
     ) -> None:
+        """`on_restore` is called when the Lease shows that the server's history has gone back."""
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self.problem: str | None = None
         self._api = api
@@ -46,7 +49,10 @@ class Elector:
         self._retry = duration * 2 / 15
         self._timeout = duration / 3
         self._clock = clock
+        self._on_restore = on_restore
         self._observer = Observer()
+        self._version = ""
+        """Of the Lease, as we last read or wrote it."""
         self._leads_until = -math.inf
         self._reported: object = None
         self._differences: dict[str, str] = {}
@@ -97,7 +103,7 @@ class Elector:
         asked = self._clock()
         record = await self._api.get_json(LEASES, self._key)
         lease = None if record is None else msgspec.convert(record, Lease)
-        self._observer.observe(lease, self._clock())
+        self._observe(lease)
         holder = self._observer.holder(asked)
         if holder not in (None, self.identity):
             self._leads_until = -math.inf
@@ -108,10 +114,19 @@ class Elector:
         sent = self._clock()
         body = self._claim(record or {"metadata": self._key._asdict()})
         written = await (self._api.replace if record else self._api.create)(Lease, body)
-        self._observer.observe(written, self._clock())
+        self._observe(written)
         self._leads_until = sent + self._renew_deadline
         self._compare(self._profile)
         return None
+
+    def _observe(self, lease: Lease | None) -> None:
+        self._observer.observe(lease, self._clock())
+        # A restored Lease has the version that it had in the backup, however far the server's
+        # revision has moved since. If the backup is older than the Lease, there is none.
+        before, self._version = self._version, lease.metadata.resource_version if lease else ""
+        if went_back(before, self._version or "0"):
+            log.warning("the Lease went back or vanished, as after an etcd restore; listing again")
+            self._on_restore()
 
     def _claim(self, record: JSON) -> JSON:
         spec = record.get("spec") or {}

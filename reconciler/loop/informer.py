@@ -8,6 +8,7 @@ import asyncio
 
 from reconciler.kube.client import Client, Scope
 from reconciler.kube.objects import Key
+from reconciler.kube.transport import flow
 from reconciler.kube.writes import Write
 from reconciler.loop.cache import Cache, HistoryWentBack
 from reconciler.loop.expectations import Expectations
@@ -53,7 +54,8 @@ class Informer:
 
     async def run(self) -> None:
         """Never returns, whatever fails."""
-        await self._reflector.run()
+        with flow("informers", reserved=True):
+            await self._reflector.run()
 
     async def load(self) -> None:
         """List once."""

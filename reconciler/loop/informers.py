@@ -58,6 +58,11 @@ class Informers:
             lambda: len({k for each in scopes.values() for s in each.stores for k in s.broken})
         )
 
+    def relist(self) -> None:
+        """Block every controller until its stores have been listed again."""
+        for informer in self:
+            informer.relist()
+
     async def load(self) -> None:
         """List everything once, for a command. What fails is left as its stores' blocker."""
 

@@ -38,9 +38,9 @@ class State(enum.Enum):
     SYNCING = enum.auto()
     """The stores are empty or may lack writes, so controllers wait. At start, and on `relist`."""
     WATCHING = enum.auto()
-    """The stores follow a watch. One that ends or fails resumes from the cache's version."""
+    """The stores follow a watch. One that ends or is cut resumes from the cache's version."""
     RESYNCING = enum.auto()
-    """The watch cannot resume, or the resync period is over. Controllers carry on meanwhile."""
+    """After an expired version, an outage or the resync period. Controllers carry on meanwhile."""
     ABSENT = enum.auto()
     """The server does not serve the kind. Controllers wait, and we poll for its CRD."""
 
@@ -48,6 +48,17 @@ class State(enum.Enum):
 class _Event(View, frozen=True):
     type: str
     object: msgspec.Raw
+
+
+def _is_outage(error: Exception) -> bool:
+    """Whether the server may come back with a restored etcd, which a watch would not reveal.
+
+    A watch from a version in the server's future is accepted, and silently skips every change up
+    to that version. Listing instead costs little: a restarted server expires most watches anyway.
+    """
+    if isinstance(error, errors.ApiError):
+        return error.code >= 500 and not error.retry_after
+    return isinstance(error, errors.Unreachable)
 
 
 class Reflector:
@@ -125,6 +136,8 @@ class Reflector:
             self.report(error)
             await asyncio.sleep(_ABSENT_POLL_SECONDS)
         except Exception as error:
+            if _is_outage(error):
+                self._abandon_watch()
             await self._back_off(error)
 
     async def load(self) -> None:

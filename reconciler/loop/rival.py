@@ -8,6 +8,7 @@ from reconciler.kube import errors
 from reconciler.kube.client import Client
 from reconciler.kube.objects import Key, now
 from reconciler.kube.selectors import named
+from reconciler.kube.transport import flow
 from reconciler.loop.gates import Signal
 from reconciler.loop.lease import Lease, Observer
 from reconciler.settings import namespace_name, object_name
@@ -62,10 +63,11 @@ class Rival:
         clock = asyncio.get_running_loop().time
         asked = clock()
         try:
-            async with asyncio.timeout(_TIMEOUT_SECONDS):
-                leases = await self._api.list(
-                    Lease, self.key.namespace, fields=[named(self.key.name)]
-                )
+            with flow("rivals", reserved=True):
+                async with asyncio.timeout(_TIMEOUT_SECONDS):
+                    leases = await self._api.list(
+                        Lease, self.key.namespace, fields=[named(self.key.name)]
+                    )
         except (errors.Failure, TimeoutError) as error:
             why = str(error) or "no answer in time"
             self.held, self.blocker = False, f"the Lease {self.key} cannot be read: {why}"

@@ -62,6 +62,11 @@ WATCH_FAILURES = Counter(
     "reconciler_watch_failures_total", "Failed lists and watches", ("resource", "reason")
 )
 UNDECODABLE = Gauge("reconciler_undecodable_objects", "Objects we cannot read", ("resource",))
+LOOP_LAG = Histogram(
+    "reconciler_event_loop_lag_seconds",
+    "How late a timer ran, because the event loop was busy or the process had no CPU",
+    buckets=sorted((*SECONDS, 0.2)),  # With lag.py's sampling, none above 0.2 means under 250 ms.
+)
 EVENTS_DROPPED = Counter("reconciler_events_dropped_total", "Events that were not delivered")
 FINDINGS = Gauge(
     "reconciler_findings", "What `reconciler status` would list", ("feature", "state", "reason")

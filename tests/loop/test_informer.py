@@ -12,6 +12,7 @@ from reconciler.kube.kinds import CONFIG_MAPS
 from reconciler.kube.objects import Object, View
 from reconciler.kube.selectors import Selector
 from reconciler.loop import reflector
+from reconciler.loop.election import Elector
 
 
 def names(store):
@@ -272,6 +273,46 @@ async def test_a_live_read_notices_that_the_stream_is_in_the_future(wire):
     await wire.put("a", n="1")
     await store.refresh(wire.key("other"))
     await wire.sees(store, "a", n="1")
+
+
+@pytest.mark.parametrize(
+    ("fault", "lists"), [("unreachable", 2), (502, 2), (503, 2), (429, 1), (403, 1)]
+)
+async def test_an_outage_is_followed_by_a_list_since_it_may_have_been_a_restore(wire, fault, lists):
+    store, _ = wire.watch()
+    await wire.synced()
+    await wire.put("a", n="1")
+    await wire.sees(store, "a", n="1")
+    if fault == "unreachable":
+        await wire.proxy.down()
+    else:
+        wire.watches.answer(fault)
+        wire.watches.cut()
+    (only,) = wire.ctx.informers
+    await eventually(lambda: only.problem)
+    assert store.blocker is None
+    if fault == "unreachable":
+        await wire.proxy.up()
+    await wire.put("a", n="2")
+    await wire.sees(store, "a", n="2")
+    assert len(wire.lists.requests) == lists
+
+
+@pytest.mark.parametrize("sign", ["an older version", "no Lease"])
+async def test_a_lease_that_goes_back_is_a_sign_of_a_restore_and_a_renewal_is_not(wire, sign):
+    signs, key = [], wire.key("lease")
+    elector = Elector(wire.api, key, {}, duration=60, on_restore=lambda: signs.append(1))
+    await elector.attempt()
+    backup = await wire.kube.get("Lease", key.name, key.namespace)
+    await elector.attempt()
+    assert signs == []
+    if sign == "no Lease":
+        await wire.kube.delete("Lease", key.name, key.namespace)
+    else:
+        wire.proxy.on(method="GET", resource="leases").answer(200, backup)
+    for _ in range(2):
+        await elector.attempt()
+    assert (signs, elector.leading) == ([1], True)
 
 
 async def test_a_relist_blocks_the_store_until_a_new_list_is_in(wire):
