@@ -1,31 +1,30 @@
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import ClassVar
 
-from reconciler.features.sandboxes import assignment, explain, explain_pools, views
-from reconciler.features.sandboxes.cluster import Cluster
-from reconciler.features.sandboxes.executors import Executors
-from reconciler.features.sandboxes.expiry_controller import ExpiryController
-from reconciler.features.sandboxes.pool_controller import PoolController
-from reconciler.features.sandboxes.restart_controller import RestartController
-from reconciler.features.sandboxes.sandbox_controller import SandboxController
+from reconciler.features.sandboxes import views
+from reconciler.features.sandboxes.allocation import assignment
+from reconciler.features.sandboxes.allocation.stock import PodState
+from reconciler.features.sandboxes.expiry.controller import ExpiryController
+from reconciler.features.sandboxes.pool import scaling
+from reconciler.features.sandboxes.pool.controller import PoolController
+from reconciler.features.sandboxes.preview import Preview
+from reconciler.features.sandboxes.restart.controller import RestartController
+from reconciler.features.sandboxes.sandbox.controller import SandboxController
 from reconciler.features.sandboxes.settings import REGISTRY, SandboxSettings
-from reconciler.features.sandboxes.snapshot_controller import SnapshotController
-from reconciler.features.sandboxes.stock import Place
+from reconciler.features.sandboxes.snapshot.controller import SnapshotController
+from reconciler.features.sandboxes.stores import Stores
+from reconciler.features.sandboxes.tasks.executors import Executors
 from reconciler.features.sandboxes.views import (
     POOLS,
     SANDBOXES,
     SNAPSHOTS,
-    Job,
     Pod,
-    Pool,
     Sandbox,
-    Snapshot,
 )
 from reconciler.kube import errors
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import CONFIG_MAPS, JOBS, LEASES, PODS
-from reconciler.kube.objects import Key, metadata_view, now
+from reconciler.kube.objects import Key, metadata_view
 from reconciler.loop.context import Context
 from reconciler.loop.feature import READ, Feature, Mark, Right
 from reconciler.loop.findings import Finding, Progress
@@ -35,23 +34,6 @@ from reconciler.words import counted
 _FINALIZERS = (views.POOL_ALLOCATION, views.TASK_CLEANUP, views.SNAPSHOT_CLEANUP)
 _WITHOUT_EXEC = "the Restart strategy deletes pods instead; the component sandboxes-exec grants it"
 _WITHOUT_JOBS = f"needed once {REGISTRY} is set; the component sandboxes-snapshots grants it"
-
-
-def _status_aside(old: Pool, new: Pool) -> bool:
-    return (old.spec, old.annotations, old.deleting) != (new.spec, new.annotations, new.deleting)
-
-
-def _expiry_changed(old: Sandbox, new: Sandbox) -> bool:
-    return (old.spec.expire_time, old.paused) != (new.spec.expire_time, new.paused)
-
-
-def _paused_sandbox(snapshot: Snapshot) -> list[Key]:
-    name = snapshot.name.removesuffix("-pause")
-    return [Key(snapshot.namespace, name)] if name != snapshot.name else []
-
-
-def _snapshot_of(job: Job) -> list[Key]:
-    return [Key(job.namespace, job.labels.get(views.SNAPSHOT_NAME, ""))]
 
 
 class Sandboxes(Feature[SandboxSettings]):
@@ -75,62 +57,22 @@ class Sandboxes(Feature[SandboxSettings]):
         super().__init__(settings, ctx)
         if settings.rival_lease:
             ctx.rival(settings.rival_lease)
-        self._cluster = cluster = Cluster(settings, ctx)
+        self._stores = stores = Stores(settings, ctx)
         self._executors = Executors(settings, self._permit, self._wake_sandbox)
-
-        reconciler = SandboxController(cluster, self._executors, self._wake_sandbox)
-        self._sandboxes = sandboxes = ctx.controller(
-            "sandboxes", "BatchSandbox", reconciler.reconcile
-        )
-        sandboxes.watch(cluster.sandboxes)
-        sandboxes.watch(cluster.pods, self._concerned_with)
-        sandboxes.watch(cluster.pools, self._bound_to, when=_status_aside)
-        sandboxes.watch(cluster.pools, lambda pool: self._bound_to(pool, views.ANY_POOL))
-        sandboxes.watch(cluster.snapshots, _paused_sandbox)
-        sandboxes.needs(cluster.profiles)
-
-        expiry = ctx.controller(
-            "sandbox-expiry", "BatchSandbox", ExpiryController(cluster).reconcile
-        )
-        expiry.watch(cluster.sandboxes, when=_expiry_changed)
-
-        restarts = ctx.controller("sandbox-restarts", "Pod", RestartController(cluster).reconcile)
-        restarts.needs(*cluster.ledger_stores)
-
-        # Pods and sandboxes wake a Pool through the ledger, and only when they change its books.
-        scaler = PoolController(cluster, sandboxes.wake, restarts.wake)
-        self._pools = ctx.controller("sandbox-pools", "Pool", scaler.reconcile)
-        self._pools.watch(cluster.pools)
-        self._pools.needs(*cluster.ledger_stores)
-
-        committer = SnapshotController(cluster)
-        snapshots = ctx.controller("sandbox-snapshots", "SandboxSnapshot", committer.reconcile)
-        snapshots.watch(cluster.snapshots)
-        snapshots.needs(*cluster.ledger_stores)
-        if cluster.jobs is not None:
-            snapshots.watch(cluster.jobs, _snapshot_of)
+        self._sandboxes = SandboxController(ctx, stores, self._executors)
+        ExpiryController(ctx, stores)
+        restarts = RestartController(ctx, stores)
+        self._pools = PoolController(ctx, stores, self._wake_sandbox, restarts.controller.wake)
+        self._snapshots = SnapshotController(ctx, stores)
 
     def _wake_sandbox(self, key: Key) -> None:
-        self._sandboxes.wake(key)
-
-    def _concerned_with(self, pod: Pod) -> Iterator[Key]:
-        ledger = self._cluster.ledger
-        yield from views.owner_keys(pod, SANDBOXES)
-        yield from ledger.holders(pod.key)
-        # The first in line, which then serves the others: the Pool's own pass may be busy.
-        if ledger.place(pod.key) is Place.READY:
-            for pool in views.owner_keys(pod, POOLS):
-                yield from (key for key, _ in islice(ledger.waiting(pool), 1))
-
-    def _bound_to(self, pool: Pool, name: str = "") -> list[Key]:
-        key = Key(pool.namespace, name or pool.name)
-        return [sandbox.key for sandbox in self._cluster.by_pool[key]]
+        self._sandboxes.controller.wake(key)
 
     def _permit(self, sandbox: Sandbox, pod: Pod) -> None:
         self.ctx.api.guard()
-        if blocker := first_blocker([*self.ctx.rivals, *self._cluster.ledger_stores]):
+        if blocker := first_blocker([*self.ctx.rivals, *self._stores.ledger_stores]):
             raise errors.WriteRefused(blocker)
-        current, user = self._cluster.pods.peek(pod.key), self._cluster.ledger.user(pod.key)
+        current, user = self._stores.pods.peek(pod.key), self._stores.ledger.user(pod.key)
         # The address of a pod that has gone may be another pod's by now.
         if current is None or current.uid != pod.uid or current.deleting:
             raise errors.WriteRefused(f"{pod.ref} is gone")
@@ -138,7 +80,7 @@ class Sandboxes(Feature[SandboxSettings]):
             raise errors.WriteRefused(f"{pod.ref} is no longer this sandbox's")
 
     async def lead(self) -> None:
-        self._cluster.ledger.on_change = self._pools.wake
+        self._stores.ledger.on_change = self._pools.controller.wake
         await self._executors.run()
 
     def rights(self) -> Iterator[Right]:
@@ -166,19 +108,21 @@ class Sandboxes(Feature[SandboxSettings]):
         return ",".join(sorted(self.settings.namespaces))
 
     def summary(self) -> str:
-        cluster = self._cluster
-        stocks = [cluster.ledger.stock(pool) for pool in cluster.pools]
+        stores = self._stores
+        stocks = [stores.ledger.stock(pool) for pool in stores.pools]
         held = sum(stock.allocated for stock in stocks)
-        warm = sum(len(stock.places[Place.READY]) for stock in stocks)
+        warm = sum(len(stock.by_state[PodState.READY]) for stock in stocks)
         pods = f"{counted(len(stocks), 'Pool')} with {counted(held, 'pod')} held and {warm} warm"
-        return f"{pods}, {counted(len(cluster.sandboxes), 'BatchSandbox', 'BatchSandboxes')}"
+        return f"{pods}, {counted(len(stores.sandboxes), 'BatchSandbox', 'BatchSandboxes')}"
 
     async def explain(self) -> Iterable[Finding]:
-        return await explain.everything(self._cluster, self._executors, now())
+        return await Preview(self._stores, self._sandboxes, self._pools, self._snapshots).findings()
 
     def progress(self) -> Iterator[Progress]:
-        for pool in self._cluster.pools:
-            yield from explain_pools.progress(self._cluster.ledger, pool)
+        for pool in self._stores.pools:
+            pods = scaling.count_pods(self._stores.ledger.stock(pool), scaling.revision(pool), 0, 0)
+            if pods.stale_ready or pods.stale_starting:
+                yield Progress(pool.ref, pods.ready, pods.idle)
 
     @classmethod
     async def marks(cls, api: Client) -> Iterable[Mark]:

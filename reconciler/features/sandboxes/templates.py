@@ -1,7 +1,7 @@
 """Pods made from a template, and a template made from a pod."""
 
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 import msgspec
@@ -91,15 +91,18 @@ def shards(sandbox: Sandbox) -> list[JSON]:
     return patched
 
 
-def missing_pods(sandbox: Sandbox, present: Collection[int]) -> Iterator[JSON]:
+def replica_name(sandbox: Sandbox, index: int) -> str:
+    return f"{sandbox.name}-{index}"
+
+
+def replica_pods(sandbox: Sandbox, indexes: Iterable[int]) -> Iterator[JSON]:
     """Raises `InvalidSpec` before the first one, if at all."""
     patched = None
-    for index in range(sandbox.spec.replicas):
-        if index not in present:
-            patched = shards(sandbox) if patched is None else patched
-            template = patched[index] if index < len(patched) else sandbox.spec.template
-            labels = {views.SANDBOX_NAME: sandbox.name, views.POD_INDEX: str(index)}
-            yield _pod(template, sandbox, labels, name=f"{sandbox.name}-{index}")
+    for index in indexes:
+        patched = shards(sandbox) if patched is None else patched
+        template = patched[index] if index < len(patched) else sandbox.spec.template
+        labels = {views.SANDBOX_NAME: sandbox.name, views.POD_INDEX: str(index)}
+        yield _pod(template, sandbox, labels, name=replica_name(sandbox, index))
 
 
 def from_pod(pod: JSON) -> JSON:

@@ -181,7 +181,7 @@ class SnapshotStatus(View, frozen=True):
     containers: tuple[Image, ...] = ()
 
 
-class Snapshot(Object, frozen=True):
+class SandboxSnapshot(Object, frozen=True):
     resource = SNAPSHOTS
     spec: SnapshotSpec = SnapshotSpec()
     status: SnapshotStatus = SnapshotStatus()

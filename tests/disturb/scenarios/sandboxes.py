@@ -5,7 +5,7 @@ from tests.e2e.sandboxes.history import History
 
 # What upstream does: a Pool takes back the pods of a sandbox that no longer names it.
 _NO_GUARD = """
-from reconciler.features.sandboxes import binding
+from reconciler.features.sandboxes.allocation import binding
 guarded = binding.holds
 def holds(sandbox, record):
     moved = sandbox.spec.pool_ref != record.pool

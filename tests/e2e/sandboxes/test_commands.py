@@ -52,7 +52,9 @@ async def test_exactly_what_plan_predicts_changes(plane, kube, site, start_servi
     assert [(f["name"], f["reason"]) for f in found if not f["effect"]] == [
         ("moved", "PoolRefUpdateRejected")
     ]
-    pods = Counter((f["effect"], f["name"]) for f in found if f["kind"] == "Pod")
+    pods = Counter(
+        (f["effect"], f["name"]) for f in found if f["kind"] == "Pod" for _ in range(f["count"])
+    )
     assert pods["delete", lent] == pods["create", "detached-0"] == 1
     assert (pods["create", "rolled-*"], pods["create", "new-*"], pods.total()) == (3, 3, 13)
 
@@ -94,6 +96,7 @@ async def test_a_dry_run_writes_nothing_and_release_lists_what_needs_a_successor
     await eventually(lambda: service.logs(event="finding", reason="PoolPodMissing"))
     assert await findings(service) == {
         ("shells-*", "PoolPodMissing"),
+        ("shells", "StatusOutdated"),
         ("experiment", "PoolWarming"),
     }
     assert plane.audit.since(mark, user=service.user, writes=True) == []

@@ -2,13 +2,22 @@
 
 import json
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import msgspec
 
 from reconciler.features.sandboxes import views
-from reconciler.features.sandboxes.ledger import Ledger
+from reconciler.features.sandboxes.allocation.ledger import Ledger
+from reconciler.features.sandboxes.pool.controller import PoolController
+from reconciler.features.sandboxes.preview import Preview
+from reconciler.features.sandboxes.sandbox.controller import SandboxController
 from reconciler.features.sandboxes.settings import SandboxSettings
-from reconciler.settings import read
+from reconciler.features.sandboxes.snapshot.controller import SnapshotController
+from reconciler.features.sandboxes.stores import Stores
+from reconciler.features.sandboxes.tasks.executors import Executors
+from reconciler.loop.context import Context
+from reconciler.loop.store import Store
+from reconciler.settings import ServiceSettings, read
 from tests.e2e.sandboxes import builders
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -61,7 +70,46 @@ def pod(name="p", of=("Pool", "a"), ready=True, status=None, spec=None, **metada
 def snapshot(phase, name="s-pause", owned=True, annotations=None, **status):
     metadata = {"name": name, "ownerReferences": owner("BatchSandbox", "s") if owned else []}
     body = {"metadata": metadata, "spec": {"sandboxName": "s"}}
-    return _view(views.Snapshot, body, {"phase": phase, **status}, annotations=annotations or {})
+    return _view(
+        views.SandboxSnapshot, body, {"phase": phase, **status}, annotations=annotations or {}
+    )
+
+
+def _ignore(*_, **__):
+    pass
+
+
+class _Unconnected(Context):
+    """Its stores are filled by the test, which also calls the reconciles."""
+
+    def watch(self, view, keep=None, trim=None, **_):
+        self.stores.append(store := Store(view, keep=keep, trim=trim))
+        return store
+
+    def controller(self, name, kind, reconcile, **_):
+        return SimpleNamespace(reconcile=reconcile, watch=_ignore, needs=_ignore, wake=_ignore)
+
+
+def wired(api, *objects):
+    """The stores, with these objects in them, and the controllers by kind."""
+    events = SimpleNamespace(normal=_ignore, warning=_ignore, record=_ignore)
+    ctx = _Unconnected(api, events, None, read(ServiceSettings, {}), "x", serving=True)
+    stores = Stores(settings(SNAPSHOT_REGISTRY="r.test"), ctx)
+    for obj in objects:
+        next(each for each in ctx.stores if each.view is type(obj)).put(obj.key, obj)
+    executors = Executors(stores.settings, _ignore, _ignore)
+    return stores, {
+        "BatchSandbox": SandboxController(ctx, stores, executors),
+        "Pool": PoolController(ctx, stores, _ignore, _ignore),
+        "SandboxSnapshot": SnapshotController(ctx, stores),
+    }
+
+
+async def shown(*objects):
+    """What `status` says of these, as a set of (name, state, effect, reason)."""
+    stores, controllers = wired(None, *objects)
+    found = await Preview(stores, *controllers.values()).findings()
+    return {(f.object.key.name, f.state, f.effect, f.reason) for f in found if not f.minor}
 
 
 def ledger(*objects):

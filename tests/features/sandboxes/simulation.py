@@ -12,22 +12,15 @@ import json
 import random
 from collections import deque
 from contextlib import suppress
-from types import SimpleNamespace
 
 import msgspec
 
 from fakes.kubelet.statuses import timestamp
-from reconciler.features.sandboxes.cluster import Cluster
-from reconciler.features.sandboxes.executors import Executors
-from reconciler.features.sandboxes.pool_controller import PoolController
-from reconciler.features.sandboxes.sandbox_controller import SandboxController
 from reconciler.kube import errors
 from reconciler.kube.objects import Key
-from reconciler.loop.store import Store
-from reconciler.settings import ServiceSettings, read
 from tests.e2e.sandboxes import builders
 from tests.e2e.sandboxes.builders import RELEASE, RELEASED, listed
-from tests.features.sandboxes.objects import settings
+from tests.features.sandboxes.objects import wired
 
 KINDS = ("Pool", "Pod", "BatchSandbox")
 POOLS = {"a": "Delete", "b": "Noop"}
@@ -36,10 +29,6 @@ READY = {
     "podIP": "127.0.0.9",
     "conditions": [{"type": "Ready", "status": "True"}],
 }
-
-
-def _ignore(*_, **__):
-    pass
 
 
 def _merged(old, patch):
@@ -125,7 +114,7 @@ class Simulation:
     async def create(self, view, body):
         return msgspec.convert(await self._call(lambda: self.store("Pod", body)), view)
 
-    async def patch(self, obj, changes):
+    async def patch(self, obj, changes, **_):
         kind = obj.resource.kind
 
         def effect():
@@ -145,7 +134,7 @@ class Simulation:
     async def patch_status(self, obj, status):
         return await self.patch(obj, {"status": status})
 
-    async def delete(self, obj):
+    async def delete(self, obj, **_):
         await self._call(
             lambda: obj.name in self.objects["Pod"] and self.terminate("Pod", obj.name)
         )
@@ -153,19 +142,9 @@ class Simulation:
     # The process.
 
     def start(self):
-        def watch(view, keep=None, trim=None, **_):
-            return Store(view, keep=keep, trim=trim)
-
-        events = SimpleNamespace(normal=_ignore, warning=_ignore)
-        service = read(ServiceSettings, {})
-        ctx = SimpleNamespace(api=self, events=events, watch=watch, namespace="x", service=service)
-        self.cluster = cluster = Cluster(settings(), ctx)
-        self.stores = dict(zip(KINDS, cluster.ledger_stores, strict=True))
-        executors = Executors(cluster.settings, _ignore, _ignore)
-        self.controllers = {
-            "Pool": PoolController(cluster, _ignore, _ignore),
-            "BatchSandbox": SandboxController(cluster, executors, _ignore),
-        }
+        stores, self.controllers = wired(self)
+        self.cluster = stores
+        self.stores = dict(zip(KINDS, stores.ledger_stores, strict=True))
         for kind in self.chance.sample(KINDS, 3):
             self.events[kind] = deque(self.objects[kind].items())
             self.deliver(kind, len(self.events[kind]))
@@ -185,7 +164,7 @@ class Simulation:
     def reconcile(self, kind, name):
         async def attempt():
             with suppress(errors.Failure):
-                await self.controllers[kind].reconcile(Key("default", name))
+                await self.controllers[kind].controller.reconcile(Key("default", name))
 
         if (kind, name) not in self.running:
             self.running[kind, name] = asyncio.create_task(attempt())

@@ -3,12 +3,14 @@ import time
 
 import pytest
 
-from reconciler.features.sandboxes import pool_controller, scaling, templates
-from reconciler.features.sandboxes.ledger import Ledger
-from reconciler.features.sandboxes.stock import Place
+from reconciler.features.sandboxes import templates
+from reconciler.features.sandboxes.allocation.ledger import Ledger
+from reconciler.features.sandboxes.allocation.stock import PodState
+from reconciler.features.sandboxes.pool import controller as pool_controller
+from reconciler.features.sandboxes.pool import scaling
 from reconciler.kube.objects import Key
 from tests.e2e.sandboxes.builders import ENDPOINTS, EVICT, PAUSED, RELEASED, listed
-from tests.features.sandboxes.objects import NOW, ledger, pod, pool, sandbox
+from tests.features.sandboxes.objects import NOW, ledger, pod, pool, sandbox, wired
 from tests.features.sandboxes.simulation import Simulation, held
 
 A = Key("default", "a")
@@ -53,7 +55,8 @@ def _forgetful_take(self, box):
 
 
 @pytest.mark.parametrize(
-    ("method", "broken"), [("doom", lambda self, pod: None), ("take", _forgetful_take)]
+    ("method", "broken"),
+    [("reserve_for_deletion", lambda self, pod: None), ("take", _forgetful_take)],
 )
 async def test_the_simulation_notices_a_missing_safeguard(monkeypatch, method, broken):
     async def play_all():
@@ -83,7 +86,9 @@ def _lines_run(work):
 
 
 @pytest.mark.parametrize("shape", ["one by one", "all waiting", "one batch"])
-def test_the_work_of_allocation_grows_in_line_with_the_pool(shape):
+async def test_the_work_of_allocation_grows_in_line_with_the_pool(shape):
+    _, controllers = wired(None)
+
     def scene(size):
         warm = pool(buffer=(0, size), size=(size, size))
         labels = {"sandbox.opensandbox.io/pool-revision": scaling.revision(warm)}
@@ -105,9 +110,9 @@ def test_the_work_of_allocation_grows_in_line_with_the_pool(shape):
                 books.see_sandbox(box.key, stored)
                 # The worst case: a pass over the Pool after every single one.
                 books.offer(A)
-                survey = scaling.survey(books, warm, NOW)
-                assert not any(scaling.decide(warm.spec, survey.census))
-                status = scaling.status(warm, survey.stock)
+                seen = controllers["Pool"].observe_in(books, warm)
+                (write,) = controllers["Pool"].decide(seen).steps
+                status = write.status
             assert status["allocated"] == size
 
         return work
@@ -141,18 +146,18 @@ def test_a_sent_pod_stays_reserved_until_another_version_shows():
 @pytest.mark.parametrize(
     ("how", "place"),
     [
-        ({}, Place.READY),
-        ({"ready": False}, Place.STARTING),
-        ({"labels": {EVICT: ""}}, Place.EVICTED),
-        ({"status": {"phase": "Succeeded"}}, Place.FINISHED),
-        ({"annotations": {PAUSED: "true"}, "labels": {EVICT: ""}}, Place.PINNED),
-        ({"deletionTimestamp": NOW.isoformat()}, Place.TERMINATING),
+        ({}, PodState.READY),
+        ({"ready": False}, PodState.STARTING),
+        ({"labels": {EVICT: ""}}, PodState.EVICTED),
+        ({"status": {"phase": "Succeeded"}}, PodState.FINISHED),
+        ({"annotations": {PAUSED: "true"}, "labels": {EVICT: ""}}, PodState.PAUSED),
+        ({"deletionTimestamp": NOW.isoformat()}, PodState.TERMINATING),
     ],
 )
 def test_only_an_idle_ready_pod_is_offered(how, place):
     books = ledger(pool(), idle := pod(**how), box := sandbox())
-    assert books.place(idle.key) is place
-    assert books.offer(A) == ([box.key] if place is Place.READY else [])
+    assert books.state(idle.key) is place
+    assert books.offer(A) == ([box.key] if place is PodState.READY else [])
 
 
 def test_a_pod_of_an_earlier_pool_of_that_name_is_not_offered():
@@ -174,7 +179,10 @@ def test_an_unreadable_record_holds_whatever_it_might_mean(annotations):
     box, other = sandbox(**annotations), pod("q", status={"podIP": "127.0.0.90"})
     for order in ((pod("p"), box), (box, pod("p"))):
         books = ledger(pool(), other, *order)
-        assert (books.place(pod("p").key), books.place(other.key)) == (Place.HELD, Place.READY)
+        assert (books.state(pod("p").key), books.state(other.key)) == (
+            PodState.HELD,
+            PodState.READY,
+        )
         assert books.demand(A) == 0
 
 
@@ -184,6 +192,6 @@ def test_a_pod_that_drops_out_of_a_record_is_recycled_and_its_pool_told():
     woken = []
     books.on_change = woken.append
     books.see_sandbox(box.key, None)
-    assert (books.place(pod().key), woken) == (Place.RETURNED, [A])
+    assert (books.state(pod().key), woken) == (PodState.RETURNED, [A])
     books.recycled(pod())
-    assert books.place(pod().key) is Place.READY
+    assert books.state(pod().key) is PodState.READY

@@ -3,16 +3,16 @@ from datetime import timedelta
 
 import pytest
 
-from reconciler.features.sandboxes import assignment, recycling, scaling
-from reconciler.features.sandboxes.assignment import Candidate, Choice, Profile
-from reconciler.features.sandboxes.claims import Tenant
-from reconciler.features.sandboxes.recycling import Action
-from reconciler.features.sandboxes.scaling import Census, Moves
-from reconciler.features.sandboxes.situation import Situation
+from reconciler.features.sandboxes.allocation import assignment, recycling
+from reconciler.features.sandboxes.allocation.assignment import Candidate, Choice, Profile
+from reconciler.features.sandboxes.allocation.claims import Tenant
+from reconciler.features.sandboxes.allocation.recycling import Action
+from reconciler.features.sandboxes.pool import scaling
+from reconciler.features.sandboxes.pool.scaling import PodChanges, PodCounts
 from reconciler.features.sandboxes.views import RESTART_CONFIG, RESTART_RECORD, InvalidSpec
 from reconciler.settings import BadSettings
 from tests.e2e.sandboxes.builders import PAUSED, POOL_ALLOCATION, RELEASE, RELEASED, template
-from tests.features.sandboxes.objects import NOW, ledger, pod, pool, sandbox, settings
+from tests.features.sandboxes.objects import NOW, ledger, pod, pool, sandbox, settings, wired
 
 GOING = {"deletionTimestamp": NOW.isoformat()}
 
@@ -22,50 +22,50 @@ def spec(buffer=(2, 4), size=(0, 10), **more):
 
 
 @pytest.mark.parametrize(
-    ("shape", "pods", "moves"),
+    ("shape", "pods", "changes"),
     [
-        (spec(), Census(), Moves(create=1)),
-        (spec(), Census(starting=1), Moves()),
-        (spec(), Census(ready=1), Moves(create=1)),
-        (spec(), Census(ready=3), Moves()),
-        (spec(), Census(held=4, demand=2), Moves(create=2)),
-        (spec(), Census(ready=7), Moves(surplus=1)),
-        (spec(size=(6, 10)), Census(ready=5), Moves(create=1)),
-        (spec(), Census(held=7, leaving=2, demand=9), Moves(create=1)),
-        (spec(), Census(held=2, held_unready=1), Moves()),
-        (spec(size=(0, 3)), Census(held=5, ready=1), Moves(surplus=1)),
-        (spec(size=(0, 3)), Census(held=5), Moves()),
-        (spec(), Census(stale_ready=4), Moves(roll=1)),
-        (spec(), Census(stale_ready=3, starting=1), Moves(surplus=1)),
-        (spec((4, 4)), Census(stale_ready=3, starting=1), Moves()),
-        (spec((4, 4)), Census(stale_ready=2, stale_starting=2), Moves(roll=2)),
-        (spec(updateStrategy={"maxUnavailable": 4}), Census(stale_ready=4), Moves(2, 2)),
-        (spec(), Census(returned=5, ready=2), Moves(recycle=2)),
-        (spec(), Census(ready=2, demand=1), Moves(create=1)),
-        (spec((0, 0)), Census(ready=1, demand=1), Moves(surplus=1)),
-        (spec(size=(0, 2)), Census(ready=2, demand=1), Moves(surplus=1)),
-        (spec(size=(0, 2)), Census(ready=1, leaving=1, demand=1), Moves()),
+        (spec(), PodCounts(), PodChanges(create=1)),
+        (spec(), PodCounts(starting=1), PodChanges()),
+        (spec(), PodCounts(ready=1), PodChanges(create=1)),
+        (spec(), PodCounts(ready=3), PodChanges()),
+        (spec(), PodCounts(held=4, demand=2), PodChanges(create=2)),
+        (spec(), PodCounts(ready=7), PodChanges(surplus=1)),
+        (spec(size=(6, 10)), PodCounts(ready=5), PodChanges(create=1)),
+        (spec(), PodCounts(held=7, leaving=2, demand=9), PodChanges(create=1)),
+        (spec(), PodCounts(held=2, held_unready=1), PodChanges()),
+        (spec(size=(0, 3)), PodCounts(held=5, ready=1), PodChanges(surplus=1)),
+        (spec(size=(0, 3)), PodCounts(held=5), PodChanges()),
+        (spec(), PodCounts(stale_ready=4), PodChanges(roll=1)),
+        (spec(), PodCounts(stale_ready=3, starting=1), PodChanges(surplus=1)),
+        (spec((4, 4)), PodCounts(stale_ready=3, starting=1), PodChanges()),
+        (spec((4, 4)), PodCounts(stale_ready=2, stale_starting=2), PodChanges(roll=2)),
+        (spec(updateStrategy={"maxUnavailable": 4}), PodCounts(stale_ready=4), PodChanges(2, 2)),
+        (spec(), PodCounts(returned=5, ready=2), PodChanges(recycle=2)),
+        (spec(), PodCounts(ready=2, demand=1), PodChanges(create=1)),
+        (spec((0, 0)), PodCounts(ready=1, demand=1), PodChanges(surplus=1)),
+        (spec(size=(0, 2)), PodCounts(ready=2, demand=1), PodChanges(surplus=1)),
+        (spec(size=(0, 2)), PodCounts(ready=1, leaving=1, demand=1), PodChanges()),
     ],
 )
-def test_one_pass(shape, pods, moves):
-    assert scaling.decide(shape, pods) == moves
+def test_one_pass(shape, pods, changes):
+    assert scaling.decide(shape, pods) == changes
 
 
 def test_a_pool_that_is_not_scaled_still_recycles():
-    assert scaling.decide(spec(), Census(returned=1, stale_ready=9), scaling=False) == Moves(
-        recycle=1
-    )
+    assert scaling.decide(
+        spec(), PodCounts(returned=1, stale_ready=9), scaling=False
+    ) == PodChanges(recycle=1)
 
 
 @pytest.mark.parametrize(
     ("shape", "pods", "total"),
     [
-        (spec(), Census(), Moves(create=2)),
-        (spec(), Census(demand=6), Moves(create=8)),
-        (spec(), Census(demand=60), Moves(create=10)),
-        (spec(), Census(ready=9), Moves(surplus=5)),
-        (spec((3, 3)), Census(stale_ready=3, held=2), Moves(create=3, roll=3)),
-        (spec((3, 3), (0, 3)), Census(stale_ready=3), Moves(create=3, roll=3)),
+        (spec(), PodCounts(), PodChanges(create=2)),
+        (spec(), PodCounts(demand=6), PodChanges(create=8)),
+        (spec(), PodCounts(demand=60), PodChanges(create=10)),
+        (spec(), PodCounts(ready=9), PodChanges(surplus=5)),
+        (spec((3, 3)), PodCounts(stale_ready=3, held=2), PodChanges(create=3, roll=3)),
+        (spec((3, 3), (0, 3)), PodCounts(stale_ready=3), PodChanges(create=3, roll=3)),
     ],
 )
 def test_all_passes_to_come(shape, pods, total):
@@ -134,11 +134,12 @@ def test_the_effective_pool(record, requested, effective, rejected):
         ({}, {"labels": {"sandbox.opensandbox.io/pool-name": "x"}}, False),
     ],
 )
-def test_backfill(box, held, expected):
+async def test_backfill(box, held, expected):
     box = sandbox(
         **{"record": {"pods": ["p"]}, "metadata": {"finalizers": [POOL_ALLOCATION]}} | box
     )
-    assert Situation.of(ledger(pool(), pod(**held), box), box).can_backfill() is expected
+    _, controllers = wired(None, pool(), pod(**held), box)
+    assert (await controllers["BatchSandbox"].observe(box.key)).can_backfill() is expected
 
 
 def restarting(container_id="old", seconds_ago=0, **changes):

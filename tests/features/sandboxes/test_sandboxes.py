@@ -3,10 +3,13 @@ from datetime import timedelta
 
 import pytest
 
-from reconciler.features.sandboxes import jobs, pausing, status, tasks, templates
-from reconciler.features.sandboxes.pausing import Action, Facts
-from reconciler.features.sandboxes.status import Condition, TaskReport, Turn
-from reconciler.features.sandboxes.tasks import State
+from reconciler.features.sandboxes import templates
+from reconciler.features.sandboxes.sandbox import pause, status
+from reconciler.features.sandboxes.sandbox.pause import Action, PauseInputs
+from reconciler.features.sandboxes.sandbox.status import TaskReport, Transition
+from reconciler.features.sandboxes.snapshot import jobs
+from reconciler.features.sandboxes.tasks import processes, results
+from reconciler.features.sandboxes.tasks.results import TaskState
 from reconciler.features.sandboxes.views import InvalidSpec
 from tests.e2e.sandboxes.builders import task, template
 from tests.features.sandboxes.objects import NOW, pod, sandbox, settings, snapshot
@@ -26,7 +29,7 @@ FAILED = {"phase": "Failed"}
 
 
 def next_status(box, pods, report=ACCEPTED, notes=(), now=NOW):
-    return status.next_status(box, pods, Turn(), report, notes, now)
+    return status.next_status(box, pods, Transition(), report, notes, now)
 
 
 @pytest.mark.parametrize(
@@ -59,14 +62,14 @@ def test_the_phase(before, pods, phase, reason):
 
 def test_a_new_sandbox_gets_a_status_only_with_something_to_report():
     assert next_status(sandbox(), []) is None
-    noted = next_status(sandbox(), [], notes=[Condition("PoolAllocationPending", "r", "m")])
+    noted = next_status(sandbox(), [], notes=[status.condition("PoolAllocationPending", "r", "m")])
     assert noted.items() >= {"phase": "Pending", "replicas": 0, "taskUnknown": 0}.items()
     assert next_status(sandbox(), [pod()], TaskReport(accepted=False))["phase"] == "Pending"
 
 
 def test_a_conditions_time_moves_only_with_its_reason_or_message():
     def note(message):
-        return [Condition("PoolRefUpdateRejected", "r", message)]
+        return [status.condition("PoolRefUpdateRejected", "r", message)]
 
     first = next_status(sandbox(), [pod()], notes=note("one"))
     first["conditions"].append({"type": "Theirs", "status": "False"})
@@ -80,10 +83,10 @@ def test_a_conditions_time_moves_only_with_its_reason_or_message():
 @pytest.mark.parametrize(
     ("states", "released", "stored", "counters"),
     [
-        ([State.RUNNING], 0, {}, {"taskRunning": 1, "taskPending": 2}),
+        ([TaskState.RUNNING], 0, {}, {"taskRunning": 1, "taskPending": 2}),
         ([None, None, None], 0, {"taskRunning": 2}, {"taskRunning": 2, "taskUnknown": 1}),
         (
-            [State.FAILED],
+            [TaskState.FAILED],
             2,
             {"taskFailed": 2, "taskSucceed": 1},
             {"taskFailed": 2, "taskSucceed": 1},
@@ -92,7 +95,7 @@ def test_a_conditions_time_moves_only_with_its_reason_or_message():
     ],
 )
 def test_three_tasks_are_counted(states, released, stored, counters):
-    assert {k: v for k, v in tasks.tally(states, released, 3, stored).items() if v} == counters
+    assert {k: v for k, v in results.tally(states, released, 3, stored).items() if v} == counters
 
 
 @pytest.mark.parametrize(
@@ -115,18 +118,25 @@ def test_three_tasks_are_counted(states, released, stored, counters):
     ],
 )
 def test_a_bad_template_or_patch_is_named(how, cause):
-    read = tasks.processes if "taskTemplate" in how else templates.shards
+    read = processes.read if "taskTemplate" in how else templates.shards
     with pytest.raises(InvalidSpec, match=cause):
         read(sandbox(template=template(), **how))
 
 
-def step(phase, pause, saved=None, pods=None, facts=None, **how):
+def step(phase, asked, saved=None, pods=None, facts=None, **how):
     stored = {"phase": phase, "pauseObservedGeneration": 1}
     given = {"pool": "", "template": template(), "metadata": {"generation": 2}} | how
-    box = sandbox(status=stored, pause=pause, **given)
-    known = Facts([pod()] if pods is None else pods, saved, WITH_REGISTRY)._replace(**facts or {})
-    action, turn = pausing.decide(box, known)
-    return action, turn.phase, turn.acknowledge, [each.reason for each in turn.add]
+    box = sandbox(status=stored, pause=asked, **given)
+    known = PauseInputs([pod()] if pods is None else pods, saved, WITH_REGISTRY)._replace(
+        **facts or {}
+    )
+    action, transition = pause.decide(box, known)
+    return (
+        action,
+        transition.phase,
+        transition.acknowledge,
+        [each.reason for each in transition.add],
+    )
 
 
 ACKNOWLEDGED = (Action.NONE, None, True, [])
@@ -198,12 +208,12 @@ def test_a_resume_rewrites_images_once():
 
     saved = snapshot("Succeed", containers=IMAGES)
     box = sandbox(template=template("old", "side"), shardPatches=shard("other"))
-    patch = pausing.restore(box, saved, "pull")
+    patch = pause.restore(box, saved, "pull")
     spec = patch["template"]["spec"]
     assert [each["image"] for each in spec["containers"]] == ["r.test/s:1", "old"]
     assert spec["imagePullSecrets"] == [{"name": "pull"}]
     assert (patch["shardPatches"], patch.pop("poolRef")) == (shard("r.test/s:1"), None)
-    assert pausing.restore(sandbox(pool="", **patch), saved, "pull") == {}
+    assert pause.restore(sandbox(pool="", **patch), saved, "pull") == {}
 
 
 @pytest.mark.parametrize(

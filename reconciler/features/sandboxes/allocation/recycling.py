@@ -1,0 +1,152 @@
+"""What becomes of a pod that its sandbox has given back."""
+
+import enum
+from datetime import datetime
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from reconciler import durations
+from reconciler.features.sandboxes.allocation.claims import Tenant
+from reconciler.features.sandboxes.allocation.ledger import Ledger
+from reconciler.features.sandboxes.allocation.stock import PodState
+from reconciler.features.sandboxes.views import (
+    RESTART_CONFIG,
+    RESTART_RECORD,
+    InvalidSpec,
+    Pod,
+    Pool,
+    compact,
+)
+from reconciler.kube.objects import View
+
+_Time = Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+class RestartConfig(View, frozen=True):
+    blacklist: tuple[str, ...] | None = None
+    retry_interval: str = "30s"
+    max_retries: Annotated[int, msgspec.Meta(ge=0)] = 3
+    restart_command: tuple[str, ...] | None = None
+
+
+class RestartRecord(View, frozen=True):
+    id: str
+    start_time: _Time
+    containers: dict[str, str]
+    stay: str = ""
+    last_retry_time: _Time | None = None
+    retry_count: int = 0
+
+
+class Action(enum.Enum):
+    DONE = enum.auto()
+    DELETE = enum.auto()
+    RESTART = enum.auto()
+    WAIT = enum.auto()
+
+
+class Verdict(NamedTuple):
+    action: Action
+    why: str = ""
+    """The reason for a wait, or for a deletion that the strategy did not ask for."""
+    seconds: float | None = None
+    record: str = ""
+    """To store before a restart."""
+    containers: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+
+
+def restart_config(pool: Pool) -> RestartConfig:
+    try:
+        text = pool.annotations.get(RESTART_CONFIG) or "{}"
+        config = msgspec.json.decode(text, type=RestartConfig)
+        durations.seconds(config.retry_interval)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InvalidSpec(f"{RESTART_CONFIG} cannot be read: {error}") from None
+    except ValueError as accepted:
+        raise InvalidSpec(f"{RESTART_CONFIG}: retryInterval must be {accepted}") from None
+    return config
+
+
+def problem(pool: Pool) -> str:
+    if pool.spec.recycle_strategy.type == "Restart":
+        try:
+            restart_config(pool)
+        except InvalidSpec as error:
+            return f"{error}; released pods are deleted instead"
+    return ""
+
+
+def returned(ledger: Ledger, pool: Pool, now: datetime) -> list[tuple[Pod, Verdict]]:
+    return [(pod, judge(ledger, pod, now)) for pod in ledger.stock(pool)[PodState.RETURNED]]
+
+
+def judge(ledger: Ledger, pod: Pod, now: datetime) -> Verdict:
+    if (tenant := ledger.tenant(pod.key)) is None:
+        return Verdict(Action.WAIT, "it is not given back")
+    return verdict(pod, ledger.pool_of(pod), tenant, now)
+
+
+def verdict(pod: Pod, pool: Pool | None, tenant: Tenant, now: datetime) -> Verdict:
+    if pool is None:
+        return Verdict(Action.WAIT, "its Pool is deleted, and garbage collection has not taken it")
+    strategy = pool.spec.recycle_strategy.type
+    if pod.deleting or strategy == "Noop":
+        return Verdict(Action.DONE)
+    if pod.paused:
+        return Verdict(Action.WAIT, "it has the pause annotation")
+    if strategy != "Restart":
+        return Verdict(Action.DELETE)
+    if not pod.running:
+        return Verdict(Action.DELETE, "it is not Running")
+    try:
+        # The defaults might skip a wipe that the next tenant relies on.
+        config = restart_config(pool)
+    except InvalidSpec as error:
+        return Verdict(Action.DELETE, str(error))
+    return _restart(pod, config, tenant, now)
+
+
+def _restart(pod: Pod, config: RestartConfig, tenant: Tenant, now: datetime) -> Verdict:
+    running = {c.name: c.id for c in pod.status.container_statuses if c.state.running is not None}
+    record = _record(pod)
+    if record is None or (record.id, record.stay) != tenant:
+        spared = config.blacklist or ()
+        containers = {name: id_ for name, id_ in running.items() if name not in spared}
+        record = RestartRecord(tenant.name, now, containers, tenant.stay)
+    elif all(running.get(name, id_) != id_ for name, id_ in record.containers.items()):
+        return Verdict(Action.DONE)
+
+    interval = durations.seconds(config.retry_interval)
+    if record.last_retry_time:
+        left = interval - (now - record.last_retry_time).total_seconds()
+        if left > 0:
+            return Verdict(Action.WAIT, "its containers are restarting", left)
+    if record.retry_count >= max(1, config.max_retries):
+        return Verdict(Action.DELETE, f"its containers outlived {record.retry_count} restarts")
+    tried = msgspec.structs.replace(record, last_retry_time=now, retry_count=record.retry_count + 1)
+    return Verdict(
+        Action.RESTART,
+        seconds=interval,
+        record=compact(tried),
+        containers=tuple(n for n, id_ in record.containers.items() if running.get(n) == id_),
+        command=config.restart_command or ("kill", "1"),
+    )
+
+
+def _record(pod: Pod) -> RestartRecord | None:
+    try:
+        return msgspec.json.decode(pod.annotations.get(RESTART_RECORD, ""), type=RestartRecord)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+def free_orphans(ledger: Ledger, judged: list[tuple[Pod, Verdict]]) -> bool:
+    """Make idle the recycled pods that no record names. Returns whether there were any."""
+    freed = [
+        pod for pod, each in judged if each.action is Action.DONE and pod.key in ledger.orphans
+    ]
+    for pod in freed:
+        ledger.recycled(pod)
+    return bool(freed)

@@ -1,0 +1,1 @@
+"""The controller `sandbox-pools`: creates, rolls and deletes a Pool's pods."""

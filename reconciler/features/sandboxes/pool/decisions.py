@@ -1,0 +1,153 @@
+"""One pass over a Pool: evict, roll, recycle, scale, and report."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import attrs
+
+from reconciler.features.sandboxes.allocation import recycling
+from reconciler.features.sandboxes.allocation.recycling import Action, Verdict
+from reconciler.features.sandboxes.allocation.stock import PodState, Stock
+from reconciler.features.sandboxes.pool import scaling
+from reconciler.features.sandboxes.pool.scaling import PodChanges, PodCounts
+from reconciler.features.sandboxes.pool.steps import CreatePod
+from reconciler.features.sandboxes.reporting import invalid
+from reconciler.features.sandboxes.status_writer import StatusSchema
+from reconciler.features.sandboxes.views import Pod, Pool
+from reconciler.kube.events import warning
+from reconciler.kube.kinds import PODS
+from reconciler.kube.objects import Key, Ref
+from reconciler.loop.findings import Effect, Finding, State, paused
+from reconciler.loop.plan import MAX_STEPS, Plan
+from reconciler.loop.steps import Delete, Step, UpdateStatus
+
+_UNMET_DEMAND_SECONDS = 5
+
+
+@attrs.frozen(kw_only=True)
+class Snapshot:
+    pool: Pool
+    revision: str
+    problem: str
+    """Why it can be neither scaled nor rolled."""
+    stock: Stock
+    """The ledger's own, since a copy would cost as much as the Pool is large. It is valid only
+    until the next suspension."""
+    counts: PodCounts
+    returned: list[tuple[Pod, Verdict]]
+    schema: StatusSchema
+    create_in: float
+    """Seconds until pods may be created again, after some that ended as soon as they started."""
+    status_in: float
+    """Seconds until its status may be written again."""
+
+
+def decide(seen: Snapshot) -> Plan:
+    pool = seen.pool
+    # A paused Pool still takes back its sandboxes' pods, so the pause changes what is decided.
+    changes = scaling.decide(pool.spec, seen.counts, scaling=not (seen.problem or pool.paused))
+    steps: list[Step] = [
+        Delete(target=pod, reason=reason, message=message, after=())
+        for reason, pods in deletions(seen, changes, clean_up=not pool.paused).items()
+        for pod, message in islice(pods, MAX_STEPS)
+    ]
+    findings = list(_findings(seen))
+    waits: list[float] = [_UNMET_DEMAND_SECONDS] if seen.counts.demand else []
+
+    if changes.create and seen.create_in > 0:
+        waits.append(seen.create_in)
+        blocker = "; backs off, since its pods end as soon as they start"
+        findings.append(new_pods(seen, changes.create, State.WAITING, blocker))
+    elif changes.create:
+        shown = new_pods(seen, changes.create - MAX_STEPS, State.PENDING)
+        steps += [
+            CreatePod(
+                target=shown.object,
+                pool=pool,
+                revision=seen.revision,
+                reason=shown.reason,
+                message=shown.message,
+                advice=shown.advice,
+                after=(),
+            )
+            for _ in range(min(changes.create, MAX_STEPS))
+        ]
+        findings += [shown] if shown.count > 0 else []
+
+    events = [
+        warning(pool, "FailedRecyclePod", f"Deleting {pod.name} instead of restarting it: {v.why}")
+        for pod, v in seen.returned
+        if v.action is Action.DELETE and v.why
+    ]
+    if not pool.paused:
+        problems = filter(None, (seen.problem, recycling.problem(pool)))
+        events += [warning(pool, "InvalidSpec", problem) for problem in problems]
+        if seen.schema.differs(pool, status := scaling.status(pool, seen.stock)):
+            if seen.status_in > 0:
+                waits.append(seen.status_in)
+            else:
+                steps.append(UpdateStatus(target=pool, status=status, after=()))
+    return Plan(
+        subjects=[] if pool.paused else [pool],
+        steps=steps,
+        findings=findings,
+        events=events,
+        recheck=min(waits, default=None),
+    )
+
+
+def deletions(
+    seen: Snapshot, changes: PodChanges, *, clean_up: bool
+) -> dict[str, Iterable[tuple[Pod, str]]]:
+    """The pods that `changes` delete, by reason. `clean_up` adds the evicted and the finished."""
+    stock, idle = seen.stock, f"idle in Pool {seen.pool.name}"
+    rolled, surplus = scaling.victims(stock, seen.revision, changes.roll, changes.surplus)
+    evicted = stock[PodState.EVICTED] if clean_up else ()
+    finished = stock[PodState.FINISHED] if clean_up else ()
+    released = (
+        (pod, _goes_back(seen.pool, " and is deleted", verdict))
+        for pod, verdict in seen.returned
+        if verdict.action is Action.DELETE
+    )
+    return {
+        "Evicted": ((pod, f"{idle}, with the evict label") for pod in evicted),
+        "Finished": ((pod, f"{idle}, and {pod.status.phase}") for pod in finished),
+        "Outdated": ((pod, f"{idle}, and not of revision {seen.revision}") for pod in rolled),
+        "Released": islice(released, changes.recycle),
+        "Surplus": ((pod, f"{idle}, beyond its buffer or poolMax") for pod in surplus),
+        # An earlier DELETE was lost or failed and may still land, so the pod can serve nobody.
+        "DeleteUnconfirmed": (
+            (pod, "its deletion is sent again") for pod in stock[PodState.DELETING]
+        ),
+    }
+
+
+def new_pods(seen: Snapshot, count: int, state: State, blocker: str = "") -> Finding:
+    return Finding(
+        Ref(PODS, Key(seen.pool.namespace, f"{seen.pool.name}-*")),
+        state,
+        "PoolPodMissing",
+        f"of revision {seen.revision}{blocker}",
+        effect=Effect.CREATE,
+        advice="if none appears, see the Pool's FailedCreate Events",
+        count=count,
+    )
+
+
+def _goes_back(pool: Pool, how: str, verdict: Verdict) -> str:
+    return f"goes back to Pool {pool.name}{how}" + (f": {verdict.why}" if verdict.why else "")
+
+
+def _findings(seen: Snapshot) -> Iterator[Finding]:
+    pool = seen.pool
+    if pool.paused:
+        yield paused(pool)
+    if seen.problem:
+        yield invalid(pool.ref, f"{seen.problem}; it is neither scaled nor rolled")
+    if problem := recycling.problem(pool):
+        yield invalid(pool.ref, problem)
+    yield from map(paused, seen.stock[PodState.PAUSED])
+    for pod, verdict in seen.returned:
+        if verdict.action is Action.WAIT:
+            message, advice = _goes_back(pool, "", verdict), "look at the pod if this lasts"
+            yield Finding(pod.ref, State.WAITING, "Released", message, advice=advice)

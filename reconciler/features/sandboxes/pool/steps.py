@@ -1,0 +1,21 @@
+"""Creating a pool pod."""
+
+import attrs
+
+from reconciler.features.sandboxes import templates
+from reconciler.features.sandboxes.views import Pod, Pool
+from reconciler.kube.client import Client
+from reconciler.loop.findings import Effect
+from reconciler.loop.steps import Step
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class CreatePod(Step):
+    """Its name is random, so its body is built only when it is sent."""
+
+    pool: Pool = attrs.field(repr=False)
+    revision: str
+    effect: Effect = Effect.CREATE
+
+    async def send(self, api: Client) -> Pod:
+        return await api.create(Pod, templates.pool_pod(self.pool, self.revision))

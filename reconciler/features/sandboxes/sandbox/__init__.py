@@ -1,0 +1,1 @@
+"""The controller `sandboxes`: a BatchSandbox's pods, tasks, status, pause and release."""

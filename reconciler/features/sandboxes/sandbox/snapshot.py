@@ -1,0 +1,262 @@
+"""What a decision about one sandbox rests on, and what follows directly from that."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+import attrs
+
+from reconciler.features.sandboxes import views
+from reconciler.features.sandboxes.allocation import binding, record
+from reconciler.features.sandboxes.allocation.assignment import Choice
+from reconciler.features.sandboxes.allocation.binding import Binding
+from reconciler.features.sandboxes.allocation.record import Record
+from reconciler.features.sandboxes.sandbox.status import TaskReport
+from reconciler.features.sandboxes.settings import SandboxSettings
+from reconciler.features.sandboxes.status_writer import StatusSchema
+from reconciler.features.sandboxes.tasks import results
+from reconciler.features.sandboxes.tasks.executors import ExecutorState, TaskRequest
+from reconciler.features.sandboxes.tasks.processes import Processes
+from reconciler.features.sandboxes.tasks.results import Result, TaskState
+from reconciler.features.sandboxes.views import (
+    PAUSE_PHASES,
+    POOL_ALLOCATION,
+    TASK_CLEANUP,
+    Phase,
+    Pod,
+    Pool,
+    Sandbox,
+    SandboxSnapshot,
+    compact,
+)
+from reconciler.kube.objects import JSON
+from reconciler.words import quoted
+
+
+@attrs.frozen(kw_only=True)
+class Snapshot:
+    sandbox: Sandbox
+    now: datetime
+    settings: SandboxSettings
+    schema: StatusSchema
+    problems: Sequence[str]
+    """What is wrong with its spec or its annotations."""
+
+    record: Record
+    binding: Binding
+    pool: Pool | None
+    """None in template mode, and if the Pool is missing or being deleted."""
+    choice: Choice | None
+    """For `poolRef: "*"`. None if there is nothing to choose, or its template cannot be matched."""
+    granted: Sequence[str]
+    """The pods that the ledger has set aside for this very version of the sandbox."""
+    short: int
+    """How many pods it needs beyond those."""
+    room: int
+    """How many more pods its Pool may hand out under poolMax."""
+    record_attempted: bool = False
+    """True once this reconcile has tried the patch that records pods and finalizers."""
+
+    slots: Mapping[int, Pod]
+    """Its pods, by replica index."""
+    lost: Sequence[str]
+    """Names in the record whose pods were deleted while in use. Empty in template mode."""
+    replaceable: Sequence[str]
+    """Those of `lost` that are to be replaced."""
+    conflict: str
+    """Says which pod in its record belongs to another sandbox, if any does."""
+    returning: Sequence[str]
+    """The pods that it is giving back."""
+    recycled: Sequence[str]
+    """Those of `returning` that are gone or fit for the next sandbox."""
+    presumed_held: Sequence[str]
+    """The pods that count as its own while its record cannot be read."""
+
+    template_is_valid: bool
+    creatable: Sequence[int]
+    """The first replicas that lack a pod and whose name is free, as many as one pass creates."""
+
+    processes: Processes | None
+    results: Mapping[int, Result]
+    answers: Mapping[str, ExecutorState]
+    """By pod uid. Only the leader calls executors, so this is empty in a command."""
+
+    pause_snapshot: SandboxSnapshot | None
+    """Whatever has the name of its pause snapshot."""
+    snapshots_served: bool
+
+    @property
+    def set_aside(self) -> bool:
+        """Whether it is left as it is: paused, unreadable, or about to be deleted as expired."""
+        sandbox = self.sandbox
+        expired = not sandbox.deleting and sandbox.expired(self.now)
+        return sandbox.paused or bool(self.record.error) or expired
+
+    @property
+    def exhausted(self) -> bool:
+        return self.pool is not None and self.short > max(0, self.room)
+
+    @property
+    def pods(self) -> list[Pod]:
+        return list(self.slots.values())
+
+    @property
+    def pooled(self) -> bool:
+        return bool(self.binding.pool)
+
+    @property
+    def active(self) -> bool:
+        return binding.may_ask(self.sandbox, self.record)
+
+    @property
+    def needs_a_pool_chosen(self) -> bool:
+        return self.binding.pool == views.ANY_POOL and self.active
+
+    @property
+    def missing_pool(self) -> str:
+        named = self.binding.pool not in ("", views.ANY_POOL)
+        if named and self.pool is None and self.active:
+            return f"Pool {quoted(self.binding.pool)} does not exist, or is being deleted"
+        return ""
+
+    @property
+    def runs_template(self) -> bool:
+        """Whether missing pods are created. A resume decides that for itself."""
+        stopped = self.sandbox.phase == Phase.FAILED
+        return not self.pooled and self.active and self.template_is_valid and not stopped
+
+    @property
+    def release_reason(self) -> str:
+        if self.sandbox.deleting:
+            return "Deleting"
+        return "Releasing" if self.sandbox.spec.pool_ref else "Detached"
+
+    def can_backfill(self) -> bool:
+        sandbox, pool = self.sandbox, self.pool
+        return (
+            pool is not None
+            and record.is_plain_legacy(sandbox, self.record)
+            and sandbox.spec.pool_ref == pool.name
+            and not sandbox.deleting
+            and POOL_ALLOCATION in sandbox.metadata.finalizers
+            and len(self.slots) == len(self.record.pods)
+            and all(
+                views.owned_by(pod, pool)
+                and pod.labels.get(views.POOL_NAME) == pool.name
+                and not pod.deleting
+                for pod in self.pods
+            )
+        )
+
+    def finalizers(self, *more: str) -> list[str]:
+        """With `more`, and with the one that must be stored before a task is sent."""
+        wanted = (*more, TASK_CLEANUP) if self.processes else more
+        return list(dict.fromkeys((*self.sandbox.metadata.finalizers, *wanted)))
+
+    # Tasks.
+
+    def _result(self, replica: int) -> Result | None:
+        result, pod = self.results.get(replica), self.slots.get(replica)
+        return result if result and (pod is None or pod.uid == result.pod) else None
+
+    def finished_tasks(self) -> list[int]:
+        return [result.task for replica in self.results if (result := self._result(replica))]
+
+    def _gives_back(self, replica: int) -> bool:
+        if self.sandbox.deleting:
+            return True
+        done = results.releases_when_done(self.sandbox) and self._result(replica) is not None
+        return done and self.sandbox.phase not in PAUSE_PHASES
+
+    def executors(self) -> list[ExecutorState]:
+        """Each executor that is to be called, with what it has answered to that request."""
+        states = []
+        for request in self._task_requests():
+            known = self.answers.get(request.pod.uid)
+            same = known and known.request.stop == request.stop
+            states.append(
+                attrs.evolve(known, request=request) if known and same else ExecutorState(request)
+            )
+        return states
+
+    def _task_requests(self) -> list[TaskRequest]:
+        sandbox = self.sandbox
+        if TASK_CLEANUP not in sandbox.metadata.finalizers:
+            return []
+        # Once the snapshot exists the task has been stopped, and the containers may be frozen.
+        pausing = sandbox.phase == Phase.PAUSING
+        if not sandbox.deleting and (
+            sandbox.phase == Phase.PAUSED or (pausing and self.pause_snapshot)
+        ):
+            return []
+        return [
+            TaskRequest(replica, pod, stop)
+            for replica, pod in self.slots.items()
+            if pod.status.ip and not pod.deleting and not pod.finished
+            if (stop := pausing or self._gives_back(replica))
+            or (sandbox.spec.task_template is not None and not self._result(replica))
+        ]
+
+    def task_report(self, runs: Sequence[ExecutorState]) -> TaskReport:
+        sandbox = self.sandbox
+        if sandbox.spec.task_template is None:
+            return TaskReport(results.tally((), 0, 0, {}))
+        heard = {run.request.replica: run for run in runs if not run.request.stop}
+        accepted = any(run.accepted for run in heard.values()) or any(map(self._result, self.slots))
+        if sandbox.phase in PAUSE_PHASES and not heard:
+            return TaskReport(None, accepted)
+
+        names = dict(enumerate(self.record.pods if self.pooled else ()))
+        states: list[TaskState | None] = []
+        released = 0
+        for replica in {*names, *self.slots, *self.results}:
+            pod = self.slots.get(replica)
+            if result := self._result(replica):
+                states.append(result.state)
+            elif replica in heard:
+                states.append(heard[replica].state)
+            elif pod is None and not self.record.in_use(names[replica]):
+                released += 1
+            else:
+                states.append(TaskState.PENDING if pod and not pod.status.ip else TaskState.UNKNOWN)
+        counters = results.tally(states, released, sandbox.spec.replicas, sandbox.status)
+        error = next((run.message for run in heard.values() if run.message), "")
+        return TaskReport(counters, accepted, error)
+
+    # Annotations and finalizers.
+
+    def published(self, runs: Sequence[ExecutorState]) -> dict[str, str]:
+        """The annotations that follow the status, and so are written after it."""
+        stored, changes = self.sandbox.annotations, {}
+        endpoints = compact([pod.status.ip for pod in self.pods])
+        if endpoints != (stored.get(views.ENDPOINTS) or "[]"):
+            changes[views.ENDPOINTS] = endpoints
+        if ended := {run.request.replica: run.result for run in runs if run.result}:
+            changes[views.FINISHED_TASKS] = compact({**self.results, **ended})
+        return changes
+
+    def release_patch(self, runs: Sequence[ExecutorState]) -> JSON:
+        """The metadata patch for tasks that have stopped and pods that have been recycled."""
+        sandbox, found, recycled = self.sandbox, self.record, self.recycled
+        finalizers = list(sandbox.metadata.finalizers)
+        busy = {run.request.replica for run in runs if not run.over}
+        annotations: dict[str, str | None] = {}
+        gone = set()
+        if TASK_CLEANUP in finalizers:
+            stopped = [
+                pod.name
+                for replica, pod in self.slots.items()
+                if self.pooled and self._gives_back(replica) and replica not in busy
+            ]
+            annotations |= record.adding(sandbox, views.ALLOC_RELEASE, found.release, stopped)
+            if sandbox.deleting and not busy:
+                gone.add(TASK_CLEANUP)
+        annotations |= record.adding(sandbox, views.ALLOC_RELEASED, found.released, recycled)
+        if set(found.held) <= set(recycled):
+            if sandbox.deleting or not sandbox.spec.pool_ref:
+                gone.add(POOL_ALLOCATION)
+            if not sandbox.spec.pool_ref:
+                annotations = {n: None for n in record.ANNOTATIONS if n in sandbox.annotations}
+        patch: JSON = {"annotations": annotations} if annotations else {}
+        if gone.intersection(finalizers):
+            patch["finalizers"] = [name for name in finalizers if name not in gone]
+        return patch

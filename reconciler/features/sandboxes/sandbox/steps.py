@@ -1,0 +1,48 @@
+"""The steps on a sandbox that need more than a plain write."""
+
+from collections.abc import Sequence
+
+import attrs
+
+from reconciler.features.sandboxes.tasks.executors import TaskRequest
+from reconciler.features.sandboxes.tasks.processes import Processes
+from reconciler.features.sandboxes.views import Pod, Pool, Sandbox
+from reconciler.loop.findings import Effect
+from reconciler.loop.steps import Step, Update
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class WriteRecord(Update):
+    """Stores the record or the finalizers. The reconcile goes on from the version that it left."""
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Allocate(WriteRecord):
+    """It must be the plan's first write: the ledger ties the pods to this very version."""
+
+    target: Sandbox
+    pool: Pool = attrs.field(repr=False)
+    pods: Sequence[str]
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class FollowTasks(Step):
+    """Says which executors to poll, give a task or stop. The calls run beside the reconciles."""
+
+    target: Sandbox
+    requests: Sequence[TaskRequest]
+    processes: Processes | None
+    finished: Sequence[int]
+    effect: None = None
+    reason: str = "FollowingTasks"
+    message: str = "its task executors are called"
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Detach(Step):
+    """Leaves the Pool, with a template made from the whole pod, which only a live read gives."""
+
+    target: Sandbox
+    pod: Pod | None
+    """None for a sandbox that has its own pods, and so keeps its template."""
+    effect: Effect = Effect.UPDATE

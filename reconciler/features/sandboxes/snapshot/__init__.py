@@ -1,0 +1,1 @@
+"""The controller `sandbox-snapshots`: takes a SandboxSnapshot through its commit Job."""

@@ -1,0 +1,96 @@
+"""The feature's stores, and the ledger that follows them."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from reconciler.features.sandboxes import views
+from reconciler.features.sandboxes.allocation import assignment, record
+from reconciler.features.sandboxes.allocation.assignment import Candidate, Choice
+from reconciler.features.sandboxes.allocation.ledger import Ledger
+from reconciler.features.sandboxes.settings import SandboxSettings
+from reconciler.features.sandboxes.views import Job, Pod, Pool, Sandbox, SandboxSnapshot
+from reconciler.kube import errors
+from reconciler.kube.objects import LAST_APPLIED, Key, V, trimmed, with_metadata
+from reconciler.kube.selectors import Selector, named
+from reconciler.kube.views import IS_READY, ConfigMap
+from reconciler.loop.context import Context
+from reconciler.loop.store import Change, Store
+
+
+def _is_ours(pod: Pod) -> bool:
+    return bool(pod.pool or views.owner_of(pod, views.SANDBOXES))
+
+
+def _trim_pod(pod: Pod) -> Pod:
+    conditions = (IS_READY,) if IS_READY in pod.status.conditions else ()
+    return trimmed(
+        replace(pod, status=replace(pod.status, conditions=conditions)),
+        labels=(views.POOL_NAME, views.POOL_REVISION, views.EVICT),
+        annotations=(views.RESTART_RECORD,),
+    )
+
+
+def _trim(obj: V) -> V:
+    kept = {key: value for key, value in obj.annotations.items() if key != LAST_APPLIED}
+    return with_metadata(obj, annotations=kept)
+
+
+def _pools_named(sandbox: Sandbox) -> list[Key]:
+    return [sandbox.sibling(n) for n in (sandbox.spec.pool_ref, record.read(sandbox).pool) if n]
+
+
+def _feed(store: Store[V], see: Callable[[Key, V | None], None]) -> None:
+    def handle(change: Change[V]) -> None:
+        if obj := change.new or change.old:
+            see(obj.key, change.new)
+
+    store.subscribe(handle)
+
+
+class Stores:
+    def __init__(self, settings: SandboxSettings, ctx: Context) -> None:
+        self.settings = settings
+        where = settings.namespaces
+        self.pools = ctx.watch(Pool, namespaces=where, trim=_trim)
+        self.sandboxes = ctx.watch(Sandbox, namespaces=where, trim=_trim)
+        # By owner and not by label: a held pod whose label is edited away is not lost.
+        self.pods = ctx.watch(Pod, namespaces=where, keep=_is_ours, trim=_trim_pod)
+        self.snapshots = ctx.watch(SandboxSnapshot, namespaces=where, optional=True)
+        self.profiles = ctx.watch(
+            ConfigMap, namespaces=[ctx.namespace], fields=[named(assignment.CONFIG_MAP)]
+        )
+        self.jobs: Store[Job] | None = None
+        if settings.registry:
+            self.jobs = ctx.watch(Job, namespaces=where, labels=Selector.parse(views.SNAPSHOT_NAME))
+        self.by_pool = self.sandboxes.index(_pools_named)
+        self._pools_in = self.pools.index(lambda pool: [pool.namespace])
+
+        # Subscribed before any controller, so the ledger is current when a key is queued.
+        self.ledger = Ledger()
+        _feed(self.pools, self.ledger.see_pool)
+        _feed(self.pods, self.ledger.see_pod)
+        _feed(self.sandboxes, self.ledger.see_sandbox)
+
+    @property
+    def ledger_stores(self) -> tuple[Store[Any], ...]:
+        return self.pools, self.pods, self.sandboxes
+
+    def require_complete(self, namespace: str) -> None:
+        """Only a CRD that checks no types lets in a sandbox whose holdings we cannot see."""
+        for key in self.sandboxes.broken:
+            if key.namespace == namespace:
+                raise errors.Failure(f"BatchSandbox {key} cannot be read, so no pod is known idle")
+
+    def profile(self) -> assignment.Profile:
+        return assignment.profile("".join(each.data.get("profiles", "") for each in self.profiles))
+
+    def choose_pool(self, ledger: Ledger, sandbox: Sandbox) -> Choice:
+        def candidates() -> Iterator[Candidate]:
+            for pool in self._pools_in[sandbox.namespace]:
+                if not pool.deleting:
+                    stock = ledger.stock(pool)
+                    yield Candidate(pool, stock.allocated, stock.present.total())
+
+        return assignment.choose(sandbox, candidates(), self.profile())

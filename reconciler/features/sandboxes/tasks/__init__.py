@@ -1,0 +1,1 @@
+"""What a sandbox's tasks run, their results, and the calls to the executors in its pods."""

@@ -1,0 +1,249 @@
+"""Talks to the task executor in each pod.
+
+It runs beside the reconciles, not in them: a few pods that do not answer would otherwise take up
+every worker, and nobody would get a sandbox. A reconcile says what it wants and reads what is
+known; it is woken when that changes.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import count
+from typing import NamedTuple
+
+import attrs
+
+from reconciler.features.sandboxes import metrics
+from reconciler.features.sandboxes.settings import SandboxSettings
+from reconciler.features.sandboxes.tasks import protocol
+from reconciler.features.sandboxes.tasks.processes import Processes
+from reconciler.features.sandboxes.tasks.protocol import ProcessStatus, Task
+from reconciler.features.sandboxes.tasks.results import Result, TaskState
+from reconciler.features.sandboxes.views import Pod, Sandbox
+from reconciler.kube import errors
+from reconciler.kube.objects import JSON, Key
+from reconciler.telemetry import traces
+from reconciler.telemetry.logs import log
+
+_STOP_POLL_SECONDS = 0.5
+_CALLS_AT_ONCE = 256
+_MAX_MESSAGE = 1024
+
+
+class TaskRequest(NamedTuple):
+    """A pod whose executor is to be polled and given its task, or to be told to stop."""
+
+    replica: int
+    pod: Pod
+    stop: bool = False
+
+
+@attrs.define(eq=False)
+class ExecutorState:
+    """What is known of one pod's executor."""
+
+    request: TaskRequest
+    task: int | None = None
+    """The task that it has, or is to get."""
+    state: TaskState | None = None
+    """None until it has answered."""
+    result: Result | None = None
+    message: str = ""
+    """Of a failed task."""
+    accepted: bool = False
+    tried: bool = False
+    stopped: bool = False
+    abandoned: bool = False
+    """It was to stop, and has not answered for too long."""
+    error: str = ""
+    failing_since: float = math.inf
+    due: float = -math.inf
+
+    @property
+    def over(self) -> bool:
+        return self.stopped or self.abandoned if self.request.stop else self.result is not None
+
+    def news(self) -> tuple[object, ...]:
+        return self.state, self.accepted, self.tried, self.over, bool(self.error)
+
+
+@attrs.define(eq=False)
+class _SandboxTasks:
+    sandbox: Sandbox
+    runs: dict[str, ExecutorState] = attrs.field(factory=dict)
+    processes: Processes | None = None
+    finished: frozenset[int] = frozenset()
+    changed: asyncio.Event = attrs.field(factory=asyncio.Event)
+    worker: asyncio.Task[None] | None = None
+
+
+class Executors:
+    def __init__(
+        self,
+        settings: SandboxSettings,
+        permit: Callable[[Sandbox, Pod], None],
+        wake: Callable[[Key], None],
+    ) -> None:
+        """`permit` raises `WriteRefused` unless this sandbox may talk to this pod right now."""
+        self._settings = settings
+        self._permit = permit
+        self._wake = wake
+        self._followed: dict[Key, _SandboxTasks] = {}
+        self._new: asyncio.Queue[_SandboxTasks] = asyncio.Queue()
+        self._slots = asyncio.Semaphore(_CALLS_AT_ONCE)
+
+    def follow(
+        self,
+        sandbox: Sandbox,
+        requests: Sequence[TaskRequest],
+        processes: Processes | None,
+        finished: Iterable[int],
+    ) -> None:
+        """Follow these pods and no others. Without `processes` no task is sent."""
+        tasks = self._followed.get(sandbox.key)
+        if tasks and (tasks.sandbox.uid != sandbox.uid or not requests):
+            self.dismiss(sandbox.key)
+            tasks = None
+        if not requests:
+            return
+        if tasks is None:
+            tasks = self._followed[sandbox.key] = _SandboxTasks(sandbox)
+            self._new.put_nowait(tasks)
+        before, tasks.runs = tasks.runs, {}
+        for request in requests:
+            run = before.get(request.pod.uid)
+            if run is None or run.request.stop != request.stop:
+                run = ExecutorState(request)
+                tasks.changed.set()
+            run.request = request
+            tasks.runs[request.pod.uid] = run
+        tasks.processes, tasks.finished = processes, frozenset(finished)
+
+    def dismiss(self, key: Key) -> None:
+        if (tasks := self._followed.pop(key, None)) and tasks.worker:
+            tasks.worker.cancel()
+
+    def answers(self, sandbox: Sandbox) -> dict[str, ExecutorState]:
+        """By pod uid. These are copies, so that one decision sees one moment."""
+        tasks = self._followed.get(sandbox.key)
+        if tasks is None or tasks.sandbox.uid != sandbox.uid:
+            return {}
+        return {uid: attrs.evolve(run) for uid, run in tasks.runs.items()}
+
+    async def run(self) -> None:
+        async with (
+            protocol.new_session() as self._session,
+            asyncio.TaskGroup() as workers,
+        ):
+            while True:
+                tasks = await self._new.get()
+                if self._followed.get(tasks.sandbox.key) is tasks:
+                    tasks.worker = workers.create_task(self._poll(tasks))
+
+    async def _poll(self, tasks: _SandboxTasks) -> None:
+        clock = asyncio.get_running_loop().time
+        while True:
+            tasks.changed.clear()
+            if due := [run for run in tasks.runs.values() if not run.over and run.due <= clock()]:
+                await self._round(tasks, due)
+            soonest = min((run.due for run in tasks.runs.values() if not run.over), default=None)
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(soonest and max(soonest, clock())):
+                    await tasks.changed.wait()
+
+    async def _round(self, tasks: _SandboxTasks, runs: list[ExecutorState]) -> None:
+        before = [run.news() for run in runs]
+        # All are asked before any is sent a task: upstream may have assigned them differently.
+        lacking = await asyncio.gather(*(self._ask(tasks, run) for run in runs))
+        idle = [run for run, lacks in zip(runs, lacking, strict=True) if lacks]
+        await asyncio.gather(
+            *(self._send(tasks, run, body) for run, body in _assign_tasks(tasks, idle))
+        )
+        now, poll = asyncio.get_running_loop().time(), self._settings.task_poll
+        for run in runs:
+            run.tried = True
+            run.due = now + (min(poll, _STOP_POLL_SECONDS) if run.request.stop else poll)
+            if run.request.stop and now - run.failing_since >= self._settings.task_stop_timeout:
+                run.abandoned = not run.request.pod.paused  # Giving up would delete it.
+        if before != [run.news() for run in runs]:
+            self._wake(tasks.sandbox.key)
+
+    async def _ask(self, tasks: _SandboxTasks, run: ExecutorState) -> bool:
+        """Whether the executor answered, and lacks a task that it should have."""
+        listed = await self._call(tasks, run, [] if run.request.stop else None)
+        if run.request.stop:
+            run.stopped = listed == []
+            return False
+        return listed is not None and not _note(tasks.sandbox, run, listed)
+
+    async def _send(self, tasks: _SandboxTasks, run: ExecutorState, task: JSON) -> None:
+        if (listed := await self._call(tasks, run, [task])) is not None:
+            run.accepted = True
+            _note(tasks.sandbox, run, listed)
+
+    async def _call(
+        self, tasks: _SandboxTasks, run: ExecutorState, body: list[JSON] | None
+    ) -> list[Task] | None:
+        pod = run.request.pod
+        method, path = ("GET", "/getTasks") if body is None else ("POST", "/setTasks")
+        async with self._slots:
+            began = asyncio.get_running_loop().time()
+            try:
+                if tasks.runs.get(pod.uid) is not run:
+                    return None
+                self._permit(tasks.sandbox, pod)
+                # Polls would drown every other span.
+                trace = traces.child_span if body is None else traces.span
+                with trace(f"{method} {path}", {"namespace": pod.namespace, "name": pod.name}):
+                    listed = await protocol.call(self._session, pod.status.ip, method, path, body)
+            except errors.WriteRefused:
+                return None
+            except protocol.NO_ANSWER as error:
+                metrics.EXECUTOR_CALLS.labels("error").inc()
+                why = f"{method} {path}: {str(error)[:200] or 'no answer in time'}"
+                if run.failing_since == math.inf and run.state is None:
+                    log.info("a task executor does not answer", pod=str(pod.key), error=why)
+                run.error, run.failing_since = why, min(run.failing_since, began)
+                return None
+        metrics.EXECUTOR_CALLS.labels("ok").inc()
+        run.error, run.failing_since = "", math.inf
+        return listed
+
+
+def _note(sandbox: Sandbox, run: ExecutorState, listed: list[Task]) -> bool:
+    """Take in an executor's list. False if none of the sandbox's tasks is in it."""
+    run.state = TaskState.UNKNOWN
+    for task in listed:
+        owner, _, index = task.name.rpartition("-")
+        if owner != sandbox.name or not index.isdecimal() or len(index) > 9:
+            continue
+        run.task, run.accepted = int(index), True
+        status = task.process_status or ProcessStatus()
+        if ended := status.terminated:
+            run.result = Result(run.request.pod.uid, run.task, ended.exit_code)
+            run.state = run.result.state
+            run.message = ended.message[:_MAX_MESSAGE] if ended.exit_code else ""
+        elif status.running is not None:
+            run.state = TaskState.RUNNING
+        return True
+    return False
+
+
+def _assign_tasks(
+    tasks: _SandboxTasks, idle: list[ExecutorState]
+) -> Iterable[tuple[ExecutorState, JSON]]:
+    """Pod i gets task i, unless another pod has that one."""
+    if tasks.processes is None or not idle:
+        return
+    taken = {run.task for run in tasks.runs.values()}
+    displaced = [run for run in idle if run.task is None and run.request.replica in taken]
+    for run in idle:
+        if run.task is None and run.request.replica not in taken:
+            run.task = run.request.replica
+    taken |= {run.task for run in idle} | tasks.finished
+    for run, free in zip(displaced, (i for i in count() if i not in taken), strict=False):
+        run.task = free
+    for run in idle:
+        if run.task is not None and (process := tasks.processes[run.task]):
+            yield run, {"name": f"{tasks.sandbox.name}-{run.task}", "process": process}
