@@ -6,13 +6,14 @@ from datetime import datetime
 import attrs
 from msgspec.structs import replace
 
-from reconciler.features.hetzner import images, outcomes
+from reconciler.features.hetzner import images, readiness
 from reconciler.features.hetzner.cloud import labels
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import Image
-from reconciler.features.hetzner.outcomes import Outcome, false
+from reconciler.features.hetzner.readiness import false, true
 from reconciler.features.hetzner.specs import ClassSpec
 from reconciler.features.hetzner.views import READY, ClassStatus, NodeClass, ResolvedImage
+from reconciler.kube.conditions import Condition
 
 IMAGES = "ImagesReady"
 NETWORK = "NetworkReady"
@@ -33,66 +34,79 @@ class Facts:
     locations: Sequence[str] | CloudError
 
 
-def validated(node_class: NodeClass, facts: Facts, user_data: Outcome, now: datetime) -> NodeClass:
+def validated(
+    node_class: NodeClass, facts: Facts, user_data: Condition, now: datetime
+) -> NodeClass:
     """The class with the status that these facts call for."""
     images_ready, resolved = _images(node_class, facts)
-    changes = {
-        IMAGES: images_ready,
-        NETWORK: _network(node_class.spec, facts),
-        RESOURCES: _resources(node_class.spec, facts),
-        USER_DATA: user_data,
-    }
+    spec = node_class.spec
+    changes = [images_ready, _network(spec, facts), _resources(spec, facts), user_data]
     if node_class.deleting:
-        changes[READY] = false("Deleted", "the class is being deleted")
+        changes.append(false(READY, "Deleted", "the class is being deleted"))
     stored, generation = node_class.status.conditions, node_class.metadata.generation
-    conditions = outcomes.record(stored, changes, generation, now, DEPENDENTS)
+    conditions = readiness.updated(stored, changes, generation, now, DEPENDENTS)
     return replace(node_class, status=ClassStatus(conditions, resolved))
+
+
+def presumed_user_data(node_class: NodeClass, *, new_secret: bool) -> Condition:
+    """`UserDataReady` for whoever reads no Secret: a failure on record stands, else it holds."""
+    recorded = readiness.read(node_class.status.conditions, USER_DATA)
+    return (
+        recorded if recorded.status == "False" and not new_secret else user_data_ready(node_class)
+    )
+
+
+def user_data_ready(node_class: NodeClass) -> Condition:
+    from_secret = node_class.spec.user_data_secret_ref
+    return true(USER_DATA, "UserDataFromSecret" if from_secret else "UserDataInline")
 
 
 def why_unready(node_class: NodeClass) -> str:
     if node_class.deleting:
         return f"{node_class.ref} is being deleted"
-    unmet = outcomes.first_unmet(node_class.status.conditions, (*DEPENDENTS, READY))
+    unmet = readiness.first_unmet(node_class.status.conditions, (*DEPENDENTS, READY))
     if node_class.readiness != "False" or unmet is None:
         return f"{node_class.ref} has not been validated since its last edit"
     return f"{node_class.ref} is not Ready: {unmet}"
 
 
-def is_lookup_failure(outcome: Outcome) -> bool:
+def is_lookup_failure(condition: Condition) -> bool:
     """Whether a dependent is False for want of an answer, and not because the spec is wrong."""
-    return outcome.reason.endswith("Failed")
+    return condition.reason.endswith("Failed")
 
 
-def _images(node_class: NodeClass, facts: Facts) -> tuple[Outcome, tuple[ResolvedImage, ...]]:
+def _images(node_class: NodeClass, facts: Facts) -> tuple[Condition, tuple[ResolvedImage, ...]]:
     selector = node_class.spec.image_selector
     if why := images.invalid(selector):
-        return false("ImageSelectorInvalid", why), ()
+        return false(IMAGES, "ImageSelectorInvalid", why), ()
     resolved = []
     for architecture, matching in sorted(facts.matching.items()):
         if isinstance(matching, CloudError):
-            return false("ImageResolutionFailed", str(matching)), node_class.status.resolved_images
+            return false(
+                IMAGES, "ImageResolutionFailed", str(matching)
+            ), node_class.status.resolved_images
         if image := images.resolve(matching, node_class.images.get(architecture)):
             resolved.append(ResolvedImage(architecture, image))
     if resolved:
-        return Outcome("True", "ImagesResolved"), tuple(resolved)
+        return true(IMAGES, "ImagesResolved"), tuple(resolved)
     words = " and ".join(repr(word) for word in (selector.family, selector.version) if word)
     tagged = f" and labels {labels.selector(selector.selector)}" if selector.selector else ""
-    return false("ImageNotFound", f"no snapshot has {words} in its description{tagged}"), ()
+    return false(IMAGES, "ImageNotFound", f"no snapshot has {words} in its description{tagged}"), ()
 
 
-def _network(spec: ClassSpec, facts: Facts) -> Outcome:
+def _network(spec: ClassSpec, facts: Facts) -> Condition:
     if not spec.network_id:
-        return false("NetworkIDMissing", "spec.networkID is not set")
+        return false(NETWORK, "NetworkIDMissing", "spec.networkID is not set")
     if isinstance(facts.network, CloudError):
-        return false("NetworkLookupFailed", str(facts.network))
+        return false(NETWORK, "NetworkLookupFailed", str(facts.network))
     if not facts.network:
-        return false("NetworkNotFound", f"the project has no network {spec.network_id}")
-    return Outcome("True", "NetworkResolved")
+        return false(NETWORK, "NetworkNotFound", f"the project has no network {spec.network_id}")
+    return true(NETWORK, "NetworkResolved")
 
 
-def _resources(spec: ClassSpec, facts: Facts) -> Outcome:
+def _resources(spec: ClassSpec, facts: Facts) -> Condition:
     if not spec.locations:
-        return false("LocationsMissing", "spec.locations is empty")
+        return false(RESOURCES, "LocationsMissing", "spec.locations is empty")
     known = facts.locations
     places = {p: known if isinstance(known, CloudError) else p in known for p in spec.locations}
     for reason, noun, answers in (
@@ -101,10 +115,10 @@ def _resources(spec: ClassSpec, facts: Facts) -> Outcome:
         ("LocationsNotFound", "location", places),
     ):
         if missing := [str(name) for name, exists in answers.items() if exists is False]:
-            return false(reason, f"the project has no {noun} {', '.join(missing)}")
+            return false(RESOURCES, reason, f"the project has no {noun} {', '.join(missing)}")
         for answer in answers.values():
             if isinstance(answer, CloudError):
-                return false("ResourceLookupFailed", str(answer))
+                return false(RESOURCES, "ResourceLookupFailed", str(answer))
     if why := labels.refused(spec.labels):
-        return false("LabelsInvalid", f"spec.labels: {why}")
-    return Outcome("True", "ResourcesResolved")
+        return false(RESOURCES, "LabelsInvalid", f"spec.labels: {why}")
+    return true(RESOURCES, "ResourcesResolved")

@@ -17,7 +17,7 @@ class Verdict(enum.Enum):
 
 
 CLEAN, UNKNOWN = Verdict
-Answer = Verdict | str
+CheckResult = Verdict | str
 """A string says how the node has drifted."""
 
 
@@ -54,13 +54,13 @@ def hashes(claim: Claim, pool_hash: tuple[str, str] | None) -> tuple[str, str] |
     return own.removesuffix(keys.DRIFTED_SUFFIX), pool_hash[0]
 
 
-def _template(case: Case) -> Answer:
+def _template(case: Case) -> CheckResult:
     if (pair := hashes(case.claim, case.pool_hash)) is None:
         return UNKNOWN
     return CLEAN if pair[0] == pair[1] else "the pool's template has changed"
 
 
-def _requirements(case: Case) -> Answer:
+def _requirements(case: Case) -> CheckResult:
     labels = case.claim.labels
     if kind := labels.get(keys.TYPE):
         # Karpenter sets this label to any one of the families that the pool allows.
@@ -72,7 +72,7 @@ def _requirements(case: Case) -> Answer:
     return f"label {term.key} is {labels.get(term.key, 'absent')}, and the pool wants {wanted}"
 
 
-def _offering(case: Case) -> Answer:
+def _offering(case: Case) -> CheckResult:
     kind, zone = case.claim.labels.get(keys.TYPE), case.claim.labels.get(keys.ZONE)
     if not (case.settled and kind and zone and case.node_class and case.node_class.spec.locations):
         return UNKNOWN
@@ -83,7 +83,7 @@ def _offering(case: Case) -> Answer:
     return CLEAN if kind in case.catalogue else f"Hetzner no longer lists type {kind}"
 
 
-def _image(case: Case, server: Server, spec: ClassSpec) -> Answer:
+def _image(case: Case, server: Server, spec: ClassSpec) -> CheckResult:
     launched = case.claim.image_id
     if launched is None or server.image is None:
         return UNKNOWN
@@ -96,7 +96,7 @@ def resolved_image(claim: Claim, node_class: NodeClass | None) -> int | None:
     return node_class.images.get(claim.labels.get(keys.ARCH, "")) if node_class else None
 
 
-def _image_selector(case: Case, server: Server, spec: ClassSpec) -> Answer:
+def _image_selector(case: Case, server: Server, spec: ClassSpec) -> CheckResult:
     launched, resolved = case.claim.image_id, resolved_image(case.claim, case.node_class)
     if launched is None or resolved is None:
         return UNKNOWN
@@ -107,21 +107,21 @@ def _image_selector(case: Case, server: Server, spec: ClassSpec) -> Answer:
     return f"image {launched} no longer matches imageSelector"
 
 
-def _network(case: Case, server: Server, spec: ClassSpec) -> Answer:
+def _network(case: Case, server: Server, spec: ClassSpec) -> CheckResult:
     if not spec.network_id or server.private_net is None:
         return UNKNOWN
     attached = any(each.network == spec.network_id for each in server.private_net)
     return CLEAN if attached else f"the server is not in network {spec.network_id}"
 
 
-def _firewalls(case: Case, server: Server, spec: ClassSpec) -> Answer:
+def _firewalls(case: Case, server: Server, spec: ClassSpec) -> CheckResult:
     if spec.firewall_ids and server.public_net.firewalls is None:
         return UNKNOWN
     missing = set(spec.firewall_ids) - {each.id for each in server.public_net.firewalls or ()}
     return f"the server lacks firewall {min(missing)}" if missing else CLEAN
 
 
-def _address(version: str, has: bool | None, wanted: bool) -> Answer:
+def _address(version: str, has: bool | None, wanted: bool) -> CheckResult:
     if has is None:
         return UNKNOWN
     if has == wanted:
@@ -130,15 +130,15 @@ def _address(version: str, has: bool | None, wanted: bool) -> Answer:
     return f"the server has {'a' if has else 'no'} public {version} address, and {state}"
 
 
-def _ipv4(case: Case, server: Server, spec: ClassSpec) -> Answer:
+def _ipv4(case: Case, server: Server, spec: ClassSpec) -> CheckResult:
     return _address("IPv4", is_assigned(server.public_net.ipv4), spec.ipv4)
 
 
-def _ipv6(case: Case, server: Server, spec: ClassSpec) -> Answer:
+def _ipv6(case: Case, server: Server, spec: ClassSpec) -> CheckResult:
     return _address("IPv6", is_assigned(server.public_net.ipv6), spec.ipv6)
 
 
-def _server_type(case: Case, server: Server, spec: ClassSpec) -> Answer:
+def _server_type(case: Case, server: Server, spec: ClassSpec) -> CheckResult:
     launched = case.claim.labels.get(keys.TYPE)
     if not launched or server.server_type is None:
         return UNKNOWN
@@ -146,14 +146,14 @@ def _server_type(case: Case, server: Server, spec: ClassSpec) -> Answer:
     return CLEAN if actual == launched else f"the server is a {actual}, not a {launched}"
 
 
-def _location(case: Case, server: Server, spec: ClassSpec) -> Answer:
+def _location(case: Case, server: Server, spec: ClassSpec) -> CheckResult:
     if server.location is None or not spec.locations:
         return UNKNOWN
     place = server.location.name
     return CLEAN if place in spec.locations else f"{place} is not among the class's locations"
 
 
-def _labels(case: Case, server: Server, spec: ClassSpec) -> Answer:
+def _labels(case: Case, server: Server, spec: ClassSpec) -> CheckResult:
     for key, value in sorted(spec.labels.items()):
         if key not in keys.ON_SERVERS and server.labels.get(key) != value:
             return f"the server lacks label {key}={value}"
@@ -161,13 +161,13 @@ def _labels(case: Case, server: Server, spec: ClassSpec) -> Answer:
 
 
 IMAGE_SELECTOR = "ImageSelectorDrift"
-CORE: Mapping[str, Callable[[Case], Answer]] = {
+CORE: Mapping[str, Callable[[Case], CheckResult]] = {
     "NodePoolDrifted": _template,
     "RequirementsDrifted": _requirements,
     "InstanceTypeNotFound": _offering,
 }
 """What Karpenter itself checks."""
-PROVIDER: Mapping[str, Callable[[Case, Server, ClassSpec], Answer]] = {
+PROVIDER: Mapping[str, Callable[[Case, Server, ClassSpec], CheckResult]] = {
     "ImageDrift": _image,
     IMAGE_SELECTOR: _image_selector,
     "NetworkDrift": _network,
@@ -183,7 +183,7 @@ REASONS = (*CORE, *PROVIDER)
 _ONCE_REGISTERED = (_network, _firewalls, _ipv4, _ipv6)
 
 
-def examine(case: Case, skipped: Collection[str] = ()) -> dict[str, Answer]:
+def examine(case: Case, skipped: Collection[str] = ()) -> dict[str, CheckResult]:
     """Every check's answer, in the order in which they count."""
     answers = {reason: check(case) for reason, check in CORE.items()}
     registered = case.claim.has(REGISTERED)
@@ -195,7 +195,9 @@ def examine(case: Case, skipped: Collection[str] = ()) -> dict[str, Answer]:
     return answers | dict.fromkeys(skipped, CLEAN)
 
 
-def conclude(answers: Mapping[str, Answer], recorded: str | None, *, trusted: bool) -> Drift | None:
+def conclude(
+    answers: Mapping[str, CheckResult], recorded: str | None, *, trusted: bool
+) -> Drift | None:
     """The first drift, given what is on record.
 
     `trusted` says that the server is running and was seen after the claim and the class were.

@@ -1,13 +1,16 @@
 """Gathers from Hetzner what the decisions need, and keeps track of how old it is."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Literal, Self, TypeVar
 
 import attrs
 
 from reconciler.features.hetzner import classes, images, keys
+from reconciler.features.hetzner.cloud import labels
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ARCHITECTURES, Image, Server, ServerType
@@ -19,6 +22,26 @@ T = TypeVar("T")
 
 # A timer may fire a moment early, and would then find the same answer and spin.
 _SLACK_SECONDS = 0.05
+
+
+_failures: ContextVar[dict[str, None] | None] = ContextVar("failures", default=None)
+
+
+@contextmanager
+def collecting_failures() -> Iterator[dict[str, None]]:
+    """The errors that this task gets for answers meanwhile, whichever controller it asks for."""
+    failures: dict[str, None] = {}
+    token = _failures.set(failures)
+    try:
+        yield failures
+    finally:
+        _failures.reset(token)
+
+
+async def labelled_servers(cloud: Cloud, cluster: str, claim: Claim) -> list[Server]:
+    """The servers that were created for a claim, whether or not it has a record of that."""
+    owner = {keys.CLUSTER: cluster, keys.CLAIM: claim.name}
+    return [] if labels.refused(owner) else await cloud.servers(owner)
 
 
 def _state(claim: Claim) -> Hashable:
@@ -51,7 +74,7 @@ class Evidence:
     """One reconcile's questions. Nothing here raises: a failure comes back as its error."""
 
     def __init__(self, cloud: Cloud, lookups: Lookups[Basis], settings: HetznerSettings) -> None:
-        self.failures: dict[str, None] = {}
+        self.failed = False
         self._cloud = cloud
         self._lookups = lookups
         self._settings = settings
@@ -83,6 +106,22 @@ class Evidence:
             return await self._cloud.server(claim.server_id)
 
         return await self._get(("server", claim.status.provider_id), ask, None, claim)
+
+    async def servers_of(
+        self, claim: Claim, *, fresh: bool
+    ) -> tuple[list[Server] | CloudError, bool]:
+        """A claim's servers, and whether Hetzner was asked just now, which `fresh` demands."""
+        asked = False
+
+        async def ask() -> list[Server]:
+            nonlocal asked
+            asked = True
+            if claim.server_id is None:
+                return await labelled_servers(self._cloud, self._settings.cluster_name, claim)
+            return [server] if (server := await self._cloud.server(claim.server_id)) else []
+
+        answer = await self._get(("servers of", claim.uid), ask, None, claim, fresh=fresh)
+        return answer.value, asked
 
     async def catalogue(self) -> list[ServerType] | CloudError:
         life = self._settings.catalogue_period
@@ -132,11 +171,18 @@ class Evidence:
         node_class: NodeClass | None = None,
         claim: Claim | None = None,
         keep_for: float | None = None,
+        *,
+        fresh: bool = False,
     ) -> Answer[T, Basis]:
         answer = await self._lookups.get(
-            question, ask, keep_for=keep_for, recent=lambda seen: seen.includes(node_class, claim)
+            question,
+            ask,
+            keep_for=keep_for,
+            recent=lambda seen: not fresh and seen.includes(node_class, claim),
         )
         self._expires = min(self._expires, answer.expires)
         if isinstance(answer.value, CloudError):
-            self.failures[str(answer.value)] = None
+            self.failed = True
+            if (failures := _failures.get()) is not None:
+                failures[str(answer.value)] = None
         return answer

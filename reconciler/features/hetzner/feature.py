@@ -1,11 +1,12 @@
 from collections.abc import Iterable
 from typing import ClassVar
 
-from reconciler.features.hetzner import findings, keys, marks
+from reconciler.features.hetzner import findings, keys, release
 from reconciler.features.hetzner.cloud.allowance import RESERVE, Allowance
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError, NeedsPerson
 from reconciler.features.hetzner.companion.mode import Companion
+from reconciler.features.hetzner.evidence import collecting_failures
 from reconciler.features.hetzner.fleet import Fleet, is_checked
 from reconciler.features.hetzner.settings import HetznerSettings
 from reconciler.features.hetzner.standalone.mode import Standalone
@@ -13,7 +14,7 @@ from reconciler.features.hetzner.views import CLAIMS, CLASSES, POOLS
 from reconciler.kube.client import Client
 from reconciler.loop.context import Context
 from reconciler.loop.feature import Check, Feature, Mark, Right
-from reconciler.loop.findings import Finding, Progress
+from reconciler.loop.findings import Finding
 from reconciler.words import counted
 
 # At this pace we take a thirtieth of what comes back while the allowance is low.
@@ -57,15 +58,13 @@ class Hetzner(Feature[HetznerSettings]):
         return f"{self.settings.mode}, {counted(pools, 'NodePool')}, {counted(claims, 'NodeClaim')}"
 
     async def explain(self) -> Iterable[Finding]:
-        evidence = self._fleet.evidence()
-        return [*await self._mode.explain(evidence), *findings.gaps(self._fleet, evidence)]
-
-    def progress(self) -> Iterable[Progress]:
-        return self._mode.progress
+        with collecting_failures() as failures:
+            found = await self._mode.explain()
+        return dict.fromkeys([*found, *findings.gaps(self._fleet, failures)])
 
     @classmethod
     async def marks(cls, api: Client) -> Iterable[Mark]:
-        return await marks.find(api)
+        return await release.find(api)
 
     async def check(self) -> Iterable[Check]:
         subject, name = "Hetzner token", self.settings.cluster_name

@@ -1,15 +1,14 @@
 """The findings that read the same in both modes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
-from reconciler.features.hetzner import classes, drift, outcomes
+from reconciler.features.hetzner import classes, drift, readiness
 from reconciler.features.hetzner.budgets import Allowed
 from reconciler.features.hetzner.drift import Drift
-from reconciler.features.hetzner.evidence import Evidence
 from reconciler.features.hetzner.fleet import Assessment, Fleet
 from reconciler.features.hetzner.views import DRIFTED, Claim, NodeClass, Pool
 from reconciler.kube import conditions
-from reconciler.loop.findings import Effect, Finding, State, paused
+from reconciler.loop.findings import Effect, Finding, Progress, State
 
 _CHECK = "run `reconciler check`; until Hetzner answers, nothing new counts as drifted"
 
@@ -23,8 +22,12 @@ def replacement(claim: Claim, found: Drift, image: int | None, *, will: bool = T
     return Finding(claim.ref, State.DRIFTED, reason, message, effect, since=claim.since(DRIFTED))
 
 
-def rolling(pool: Pool, allowed: Allowed) -> Finding:
-    return Finding(pool.ref, State.DRIFTED, "Rolling", f"it has nodes to replace; {allowed}")
+def rolling(pool: Pool, allowed: Allowed, *, due: int, total: int) -> Finding:
+    message, progress = (
+        f"it has nodes to replace; {allowed}",
+        Progress(pool.ref, total - due, total),
+    )
+    return Finding(pool.ref, State.DRIFTED, "Rolling", message, progress=progress)
 
 
 def doubts(claim: Claim, assessment: Assessment) -> Iterator[Finding]:
@@ -33,40 +36,34 @@ def doubts(claim: Claim, assessment: Assessment) -> Iterator[Finding]:
         yield Finding(claim.ref, State.UNKNOWN, "ServerUnknown", assessment.doubt, advice=advice)
 
 
-def of_objects(fleet: Fleet, node_classes: Iterable[NodeClass]) -> list[Finding]:
-    found = [finding for each in node_classes for finding in _unready(each)]
-    for each in fleet.classes:
-        if (ref := each.spec.user_data_secret_ref) and fleet.switches_secret(each):
-            message = f"new servers need Secret {ref.namespace}/{ref.name}, which was not read"
-            found.append(Finding(each.ref, State.PENDING, "SecretNotChecked", message))
-    return found + [paused(o) for o in (*fleet.classes, *fleet.pools, *fleet.claims) if o.paused]
-
-
-def _unready(node_class: NodeClass) -> Iterator[Finding]:
+def of_class(node_class: NodeClass, *, new_secret: bool) -> Iterator[Finding]:
+    if new_secret and (ref := node_class.spec.user_data_secret_ref):
+        message = f"new servers need Secret {ref.namespace}/{ref.name}, which was not read"
+        yield Finding(node_class.ref, State.WARNING, "SecretNotChecked", message)
     stored = node_class.status.conditions
     for type_ in classes.DEPENDENTS:
-        outcome = outcomes.read(stored, type_)
-        if outcome.status == "False":
-            failed = classes.is_lookup_failure(outcome)
+        condition = readiness.read(stored, type_)
+        if condition.status == "False":
+            failed = classes.is_lookup_failure(condition)
             yield Finding(
                 node_class.ref,
                 State.UNKNOWN if failed else State.INVALID,
-                outcome.reason,
-                outcome.message,
+                condition.reason,
+                condition.message,
                 advice=_CHECK if failed else "correct the class; no node is replaced until then",
                 since=conditions.since(stored, type_),
             )
 
 
-def gaps(fleet: Fleet, evidence: Evidence) -> Iterator[Finding]:
+def gaps(fleet: Fleet, failures: Collection[str]) -> Iterator[Finding]:
     """What Hetzner did not tell us, and the edits whose effect is unknown because of it."""
     if not fleet.settings.has_token:
         message = "there is no Hetzner token, so this shows only the drift that is on record"
         yield Finding(None, State.UNKNOWN, "NoToken", message, advice="set HCLOUD_TOKEN")
     else:
-        for failure in evidence.failures:
+        for failure in failures:
             yield Finding(None, State.UNKNOWN, "HetznerUnavailable", failure, advice=_CHECK)
-    if evidence.failures or not fleet.settings.has_token:
+    if failures or not fleet.settings.has_token:
         for obj in (*fleet.classes, *fleet.pools):
             if obj.ref in fleet.ctx.edited:
                 message = "without Hetzner's answers, this edit may replace more than is shown"

@@ -7,26 +7,24 @@ from functools import partial
 
 import attrs
 
-from reconciler.features.hetzner import classes, drift, keys, outcomes, poolhash, views
+from reconciler.features.hetzner import drift, keys, poolhash, views
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ARCHITECTURES, Server
-from reconciler.features.hetzner.drift import Answer, Case, Drift
+from reconciler.features.hetzner.drift import Case, CheckResult, Drift
 from reconciler.features.hetzner.evidence import Basis, Evidence
 from reconciler.features.hetzner.lookups import Lookups
 from reconciler.features.hetzner.settings import HetznerSettings
-from reconciler.features.hetzner.specs import SecretRef
 from reconciler.features.hetzner.views import LAUNCHED, Claim, NodeClass, Pool
 from reconciler.kube.objects import Key, Object, now
 from reconciler.loop.context import Context
 from reconciler.loop.controller import Controller
-from reconciler.loop.store import Change
 
 
 @attrs.frozen
 class Assessment:
     drift: Drift | None
-    answers: Mapping[str, Answer]
+    answers: Mapping[str, CheckResult]
     trusted: bool
     """Whether its server was seen running, after the claim and the class were."""
     doubt: str | None
@@ -53,18 +51,12 @@ class Fleet:
         self.claims_of_pool = self.claims.index(lambda claim: [claim.pool_key])
         self.claims_of_class = self.claims.index(lambda claim: [claim.class_key])
         self._lookups = Lookups(settings.poll, lambda: Basis.of(self.classes, self.claims))
-        self._secret_refs: dict[Key, SecretRef | None] = {}
-        if not ctx.serving:
-            self.classes.subscribe(self._note_secret)
-
-    def _note_secret(self, change: Change[NodeClass]) -> None:
-        if change.new and not change.fresh:
-            self._secret_refs[change.new.key] = change.new.spec.user_data_secret_ref
 
     def switches_secret(self, node_class: NodeClass) -> bool:
         """Whether `plan` lays a `userDataSecretRef` over the class that it does not have now."""
-        before = self._secret_refs.get(node_class.key)
-        return node_class.ref in self.ctx.edited and node_class.spec.user_data_secret_ref != before
+        before = self.ctx.unedited.get(node_class.ref)
+        secret = before.spec.user_data_secret_ref if isinstance(before, NodeClass) else None
+        return node_class.ref in self.ctx.edited and node_class.spec.user_data_secret_ref != secret
 
     def evidence(self) -> Evidence:
         return Evidence(self.cloud, self._lookups, self.settings)
@@ -87,15 +79,6 @@ class Fleet:
             if poolhash.is_reproducible(pool.spec.template):
                 return poolhash.of(pool.spec.template), poolhash.VERSION
         return None
-
-    async def foresee(self, node_class: NodeClass, evidence: Evidence) -> NodeClass:
-        """The class with the status that it is about to get, as far as that takes no Secret."""
-        if not self.settings.has_token:
-            return node_class
-        user_data = outcomes.read(node_class.status.conditions, classes.USER_DATA)
-        if user_data.status != "False" or self.switches_secret(node_class):
-            user_data = outcomes.TRUE
-        return classes.validated(node_class, await evidence.about(node_class), user_data, now())
 
     async def assess(
         self,

@@ -1,24 +1,33 @@
-"""What either mode leaves on objects, for `reconciler release`."""
+"""How to read what we leave on claims and Nodes, and how to take it off again."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-
-from reconciler.features.hetzner import keys, outcomes
-from reconciler.features.hetzner.companion.decisions import unmarked
-from reconciler.features.hetzner.views import DISRUPTION, Claim, Node, Pool
-from reconciler.kube import conditions, errors
-from reconciler.kube.client import Client
-from reconciler.kube.objects import JSON, Object
-from reconciler.kube.selectors import Selector
+from reconciler.features.hetzner import keys, readiness
+from reconciler.features.hetzner.views import DISRUPTION, Claim, Node
+from reconciler.kube.objects import JSON
 from reconciler.kube.taints import without_taint
-from reconciler.loop.feature import Mark
+
+Annotations = dict[str, str | None]
+"""As in a merge patch, None removes one."""
 
 REPLACED_BY = "replaced by "
 """How our `DisruptionReason` starts, and Karpenter's does not. The new claim's name follows."""
 
 
+def marked_reason(claim: Claim) -> str | None:
+    """The drift for which companion mode has marked the claim."""
+    spoiled = claim.annotations.get(keys.HASH, "").endswith(keys.DRIFTED_SUFFIX)
+    return claim.annotations.get(keys.DRIFT) or ("Drifted" if spoiled else None)
+
+
+def unmarked(claim: Claim) -> Annotations:
+    """The changes that take companion mode's mark off; none if there is none."""
+    if marked_reason(claim) is None:
+        return {}
+    own = claim.annotations.get(keys.HASH)
+    return {keys.DRIFT: None, keys.HASH: own and own.removesuffix(keys.DRIFTED_SUFFIX)}
+
+
 def successor(claim: Claim) -> str | None:
-    message = outcomes.read(claim.status.conditions, DISRUPTION).message
+    message = readiness.read(claim.status.conditions, DISRUPTION).message
     return message.removeprefix(REPLACED_BY) if message.startswith(REPLACED_BY) else None
 
 
@@ -30,38 +39,3 @@ def untainted(node: Node) -> JSON:
         "metadata": {"annotations": {keys.TAINTED: None}, **labels},
         "spec": {"taints": without_taint(node.spec.taints, keys.DISRUPTED)},
     }
-
-
-async def find(api: Client) -> list[Mark]:
-    claims = [claim for claim in await api.list_if_served(Claim) if claim.ours]
-    pools = await api.list_if_served(Pool)
-    found = [mark for claim in claims for mark in _on_claim(claim)]
-    found += [mark for pool in pools for mark in _annotations(pool, keys.ROLL)]
-    # Companion mode has no right to Nodes, and has left nothing on them.
-    with suppress(errors.Forbidden):
-        for node in await api.list_if_served(Node, Selector.parse(keys.CLASS)):
-            if keys.TAINTED in node.annotations:
-                found.append(Mark(node, f"taint {keys.DISRUPTED['key']}", untainted(node)))
-            found += _finalizer(node)
-    return found
-
-
-def _on_claim(claim: Claim) -> Iterator[Mark]:
-    if annotations := unmarked(claim):
-        yield Mark(claim, f"drift mark {keys.DRIFT}", {"metadata": {"annotations": annotations}})
-    if successor(claim):
-        status = {"conditions": conditions.without(claim.status.conditions, DISRUPTION)}
-        yield Mark(claim, f"condition {DISRUPTION}", {"status": status}, "status")
-    yield from _annotations(claim, keys.REPLACES, keys.REVISION)
-    yield from _finalizer(claim)
-
-
-def _annotations(obj: Object, *names: str) -> Iterator[Mark]:
-    if present := [name for name in names if name in obj.annotations]:
-        undo = {"metadata": {"annotations": dict.fromkeys(present)}}
-        yield Mark(obj, f"annotation {' and '.join(present)}", undo)
-
-
-def _finalizer(obj: Object) -> Iterator[Mark]:
-    if keys.FINALIZER in obj.metadata.finalizers:
-        yield Mark(obj, f"finalizer {keys.FINALIZER}")

@@ -42,11 +42,14 @@ READY = "Ready"
 LAUNCHED = "Launched"
 REGISTERED = "Registered"
 INITIALIZED = "Initialized"
+STARTUP = (LAUNCHED, REGISTERED, INITIALIZED)
+"""The conditions that a new claim gains, in order."""
 DRIFTED = "Drifted"
 DISRUPTION = "DisruptionReason"
 DRAINED = "Drained"
 VOLUMES_DETACHED = "VolumesDetached"
 TERMINATING = "InstanceTerminating"
+HEALTHY = "NodeRegistrationHealthy"
 
 
 def period(text: str) -> timedelta | None:
@@ -147,6 +150,11 @@ class Claim(Object, frozen=True):
     def expiry(self) -> datetime | None:
         life, born = period(self.spec.expire_after), self.metadata.creation_timestamp
         return born + life if born and life is not None else None
+
+    @property
+    def drift_reason(self) -> str | None:
+        drifted = conditions.read(self.status.conditions, DRIFTED)
+        return drifted.reason if drifted and drifted.holds else None
 
     def has(self, condition: str) -> bool:
         return conditions.is_true(self.status.conditions, condition)

@@ -12,7 +12,7 @@ from reconciler.features.hetzner.cloud.allowance import Allowance
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.records import Address, is_assigned
 from reconciler.features.hetzner.cloud.transport import Transport
-from reconciler.features.hetzner.standalone import placement
+from reconciler.features.hetzner.standalone.nodeclaim import placement
 
 
 @pytest.fixture

@@ -2,9 +2,10 @@ import pytest
 
 from reconciler.features.hetzner import drift, keys
 from reconciler.features.hetzner.companion import decisions
-from reconciler.features.hetzner.companion.decisions import Mark, Unmark
 from reconciler.features.hetzner.drift import CLEAN, UNKNOWN, Case, Drift
-from reconciler.kube.objects import PAUSED
+from reconciler.features.hetzner.fleet import Assessment
+from reconciler.kube.objects import PAUSED, Meta
+from reconciler.kube.views import ConfigMap
 from tests.features.hetzner.builders import ago, claim, node_class, pool, server
 
 HIT = "drifted"
@@ -187,14 +188,14 @@ PAUSE = {"annotations": {PAUSED: "true"}}
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ({}, Mark(MARKS, KEY)),
-        ({"node_class": node_class(ready=None)}, Mark(MARKS, KEY)),
-        ({"baselines": {KEY: ago(60)}}, Mark(MARKS, KEY)),
-        ({"claim": MARKED}, Mark({}, KEY)),
-        ({"claim": MARKED, "found": None}, Unmark({keys.HASH: "1", keys.DRIFT: None})),
+        ({}, [KEY, MARKS]),
+        ({"node_class": node_class(ready=None)}, [KEY, MARKS]),
+        ({"baselines": {KEY: ago(60)}}, [MARKS]),
+        ({"claim": MARKED}, None),
+        ({"claim": MARKED, "found": None}, [{keys.HASH: "1", keys.DRIFT: None}]),
         ({"claim": MARKED, "found": Drift("NetworkDrift", "", confirmed=False)}, None),
         ({"found": None}, None),
-        ({"claim": claim(**PAUSE)}, None),
+        ({"claim": claim(**PAUSE)}, "Paused"),
         ({"pool": pool(meta=PAUSE)}, "Paused"),
         ({"node_class": node_class(meta=PAUSE)}, "Paused"),
         ({"node_class": node_class(ready="False")}, "NodeClassNotReady"),
@@ -209,8 +210,14 @@ PAUSE = {"annotations": {PAUSED: "true"}}
 )
 def test_companion_marks(given, expected):
     usual = {"claim": claim(), "pool": pool(), "pool_hash": ("1", "v3"), "node_class": node_class()}
-    decision = decisions.decide(**usual | {"found": FOUND, "baselines": {}} | given)
-    assert getattr(decision, "reason", decision) == expected
+    fields = usual | {"found": FOUND, "baselines": {}} | given
+    assessment = Assessment(fields.pop("found"), {}, True, None)
+    config_map = ConfigMap(metadata=Meta(name="baselines"), data=fields.pop("baselines"))
+    snapshot = decisions.Snapshot(**fields, assessment=assessment, config_map=config_map)
+    plan = decisions.decide(snapshot)
+    writes = [getattr(s, "key", None) or s.changes["metadata"]["annotations"] for s in plan.steps]
+    blocker = next((each.reason for each in plan.findings if each.state != "drifted"), None)
+    assert (writes or blocker) == expected
 
 
 def test_a_baseline_is_the_newest_claim_and_outdated_ones_go():

@@ -13,8 +13,8 @@ from reconciler.features.hetzner import (
     images,
     keys,
     offerings,
-    outcomes,
     poolhash,
+    readiness,
     requirements,
 )
 from reconciler.features.hetzner.cloud.errors import CloudError
@@ -59,6 +59,7 @@ def test_the_recorded_image_sticks_and_otherwise_the_latest_wins(recorded, resol
 
 
 DOWN = CloudError("down")
+USER_DATA = readiness.true(classes.USER_DATA)
 FACTS = classes.Facts({"amd64": [image(1), image(2)], "arm64": []}, True, {}, {}, ["nbg1", "fsn1"])
 
 
@@ -104,27 +105,27 @@ FACTS = classes.Facts({"amd64": [image(1), image(2)], "arm64": []}, True, {}, {}
     ],
 )
 def test_class_validation(spec, facts, reason, resolved):
-    after = classes.validated(node_class(**spec), attrs.evolve(FACTS, **facts), outcomes.TRUE, NOW)
-    unmet = outcomes.first_unmet(after.status.conditions, classes.DEPENDENTS)
+    after = classes.validated(node_class(**spec), attrs.evolve(FACTS, **facts), USER_DATA, NOW)
+    unmet = readiness.first_unmet(after.status.conditions, classes.DEPENDENTS)
     assert (unmet and unmet.reason, after.ready) == (reason, reason is None)
     assert list(after.images.items()) == list(resolved.items())
 
 
 def test_ready_sums_up_its_dependents():
-    def ready(**changes):
-        return outcomes.read(outcomes.record((), changes, 1, NOW, ("A", "B")), "Ready")
+    def ready(*changes):
+        return readiness.read(readiness.updated((), changes, 1, NOW, ("A", "B")), "Ready")[1:]
 
-    assert ready(A=outcomes.TRUE, B=outcomes.TRUE) == ("True", "Ready", "")
-    assert ready(A=outcomes.TRUE) == ("Unknown", "ReconcilingDependents", "B=Unknown")
-    assert ready(A=outcomes.false("X", "")) == (
+    assert ready(readiness.true("A"), readiness.true("B")) == ("True", "Ready", "")
+    assert ready(readiness.true("A")) == ("Unknown", "ReconcilingDependents", "B=Unknown")
+    assert ready(readiness.false("A", "X", "")) == (
         "False",
         "UnhealthyDependents",
         "A=False, B=Unknown",
     )
     deleted = classes.validated(
-        node_class(meta={"deletionTimestamp": ago(1)}), FACTS, outcomes.TRUE, NOW
+        node_class(meta={"deletionTimestamp": ago(1)}), FACTS, USER_DATA, NOW
     )
-    assert outcomes.read(deleted.status.conditions, "Ready")[:2] == ("False", "Deleted")
+    assert readiness.read(deleted.status.conditions, "Ready")[1:3] == ("False", "Deleted")
 
 
 EC2 = {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "default"}

@@ -6,22 +6,18 @@ import attrs
 import msgspec
 import pytest
 
-from reconciler.features.hetzner import keys, outcomes
+from reconciler.features.hetzner import keys, readiness
 from reconciler.features.hetzner.drift import Drift
-from reconciler.features.hetzner.standalone import (
-    draining,
-    joining,
-    placement,
-    planning,
-    pools,
-    roll,
-    workloads,
-)
+from reconciler.features.hetzner.standalone import workloads
 from reconciler.features.hetzner.standalone.history import History
-from reconciler.features.hetzner.standalone.roll import Roll
-from reconciler.features.hetzner.standalone.situation import Member, Situation
+from reconciler.features.hetzner.standalone.nodeclaim import draining, joining, placement
+from reconciler.features.hetzner.standalone.nodepool import decisions, failures, pools
+from reconciler.features.hetzner.standalone.nodepool.failures import RollFailures
+from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
 from reconciler.features.hetzner.standalone.workloads import Guards, Pdb, Pod
 from reconciler.kube.objects import PAUSED
+from reconciler.loop.plan import MAX_STEPS
+from reconciler.loop.steps import Create
 from tests.features.hetzner.builders import (
     CATALOGUE,
     JOINED,
@@ -129,7 +125,7 @@ JOINING = claim(spec={"startupTaints": [STARTUP], "resources": {"requests": {"gp
             "KnownEphemeralTaintsExist",
         ),
         (node(allocatable={"gpu": "0"}), "ResourceNotRegistered"),
-        (node(allocatable={"gpu": "1"}, taints=[STARTUP | {"effect": "NoExecute"}]), ""),
+        (node(allocatable={"gpu": "1"}, taints=[STARTUP | {"effect": "NoExecute"}]), "Initialized"),
     ],
 )
 def test_initialisation(subject, reason):
@@ -169,8 +165,8 @@ def term(key, operator, *values):
     ],
 )
 def test_a_malformed_pool_is_named_and_nothing_is_done_for_it(wrong, named):
-    outcome = pools.conditions_of(wrong, node_class(), NOW)[pools.VALIDATED]
-    assert (outcome.reason, named in outcome.message) == ("NodePoolValidationFailed", True)
+    valid, _ = pools.conditions_of(wrong, node_class(), NOW)
+    assert (valid.reason, named in valid.message) == ("NodePoolValidationFailed", True)
     assert decide([old()], wrong) == ([], {"a": "NodePoolValidationFailed"})
 
 
@@ -184,7 +180,7 @@ def test_a_malformed_pool_is_named_and_nothing_is_done_for_it(wrong, named):
     ],
 )
 def test_a_pool_waits_for_its_class(subject, reason):
-    assert pools.conditions_of(pool(), subject, NOW)[pools.CLASS_READY].reason == reason
+    assert pools.conditions_of(pool(), subject, NOW)[1].reason == reason
     assert decide([old()], pool(replicas=2), node_class=subject)[0] == []
 
 
@@ -195,7 +191,7 @@ def test_a_claim_meets_its_pools_custom_requirements_and_its_server_name_is_vali
     long = msgspec.structs.replace(
         subject, metadata=msgspec.structs.replace(subject.metadata, name="p" * 63)
     )
-    assert len("karpenter-" + roll.attempt_name(long, "uid", 0)) == 63
+    assert len("karpenter-" + failures.attempt_name(long, "uid", 0)) == 63
     assert placement.group_name("prod") == "karpenter-6754af9632a2745e"
 
 
@@ -217,22 +213,42 @@ def engaged(successor="new", drift=FOUND):
     return Member(claim(conditions=[*JOINED, reason]), node(taints=[keys.DISRUPTED]), drift=drift)
 
 
-def surge(revision="1/1/1", drift=None, vetted=True, **fields):
+def surge(revision="1/1/1", drift=None, seen_running=True, **fields):
     member = fine("new", annotations={keys.REPLACES: "uid-a", keys.REVISION: revision}, **fields)
-    return attrs.evolve(member, drift=drift, vetted=vetted)
+    return attrs.evolve(member, drift=drift, seen_running=seen_running)
 
 
 def plan_for(members, subject, **more):
     usual = {"node_class": node_class(), "catalogue": CATALOGUE, "now": NOW}
-    return planning.plan(Situation(subject, members=members, **usual | more))
+    return decisions.decide(Snapshot(pool=subject, members=members, **usual | more))
+
+
+ACTIONS = {
+    "ScaledDown": "Remove",
+    "Replacing": "Begin",
+    "Replaced": "Finish",
+    "ReplacementCalledOff": "CallOff",
+}
+
+
+def actions(plan):
+    """What a plan does to claims, told by the Event that ends each group of steps."""
+    return [
+        "Add" if step.reason == "ScaleUp" else (ACTIONS[step.event.reason], step.event.object.name)
+        for step in plan.steps
+        if step.reason == "ScaleUp" or (step.event and step.event.reason in ACTIONS)
+    ]
 
 
 def decide(members, subject, **more):
     plan = plan_for(members, subject, **more)
-    steps = [
-        (type(s).__name__, s.old.claim.name) if hasattr(s, "old") else "Add" for s in plan.steps
-    ]
-    return steps, {name: blocker.reason for name, blocker in plan.blockers.items()}
+    about_claims = [each for each in plan.findings if each.object.resource.kind == "NodeClaim"]
+    return actions(plan), {f.object.key.name: f.reason for f in about_claims if not f.effect}
+
+
+def created(plan):
+    (body,) = (step.body for step in plan.steps if isinstance(step, Create))
+    return body
 
 
 def static(replicas, nodes="1", **more):
@@ -267,7 +283,7 @@ JOB = [pod(annotations={KEEP: "true"})]
         ([engaged(), surge(conditions=["Launched"])], static(1), ([], {"a": "Replacing"})),
         ([engaged(), surge(ready=False)], static(1), ([], {"a": "Replacing"})),
         (
-            [engaged(), surge(vetted=False, creationTimestamp=ago(9999))],
+            [engaged(), surge(seen_running=False, creationTimestamp=ago(9999))],
             static(1),
             ([], {"a": "Unconfirmed"}),
         ),
@@ -289,11 +305,28 @@ def test_scaling_down_takes_the_cheapest_first():
         fine("5-heavy", pods=[pod(), pod()]),
         old("6-protected", pods=JOB),
     ]
-    assert plan_for(members[::-1], static(0)).surplus == members
+    assert decide(members[::-1], static(0))[0] == [("Remove", m.claim.name) for m in members]
+
+
+@pytest.mark.parametrize(
+    ("limits", "pending", "held"), [({}, 1_000_000, 0), ({"nodes": 250}, 250, 999_750)]
+)
+def test_a_huge_pool_builds_one_pass_of_creates_and_counts_the_rest(limits, pending, held):
+    plan = plan_for([], static(1_000_000, limits=limits))
+    found = [each for each in plan.render() if each.effect == "create"]
+    assert len(actions(plan)) == MAX_STEPS
+    assert sum(each.count for each in found if each.state == "pending") == pending
+    assert sum(each.count for each in found if each.state == "held") == held
+
+
+@pytest.mark.parametrize("members", [[], [fine("a"), fine("b")]])
+def test_scaling_that_waits_for_the_class_is_not_pending(members):
+    found = plan_for(members, static(1), node_class=node_class(ready="False")).render()
+    assert [each.state for each in found if each.reason.startswith("Scale")] == ["held"]
 
 
 def recording(*failed, generation=1, paused=False):
-    text = Roll(generation, 1, failed, "why", paused).annotation()
+    text = RollFailures(generation, 1, failed, "why", paused).annotation()
     return static(1, meta={"annotations": {keys.ROLL: text}})
 
 
@@ -320,7 +353,13 @@ def test_failures_are_counted_once_and_an_edit_or_a_success_clears_them(
     members, subject, failed, paused
 ):
     plan = plan_for(members, subject)
-    assert (plan.roll.failed, plan.roll.paused, len(plan.steps)) == (failed, paused, 1)
+    annotations = dict(subject.annotations)
+    for step in plan.steps:
+        if step.reason == "AnnotationsOutdated":
+            annotations |= step.changes["metadata"]["annotations"]
+    text = annotations.get(keys.ROLL)
+    record = msgspec.json.decode(text, type=RollFailures) if text else RollFailures(1, 1)
+    assert (record.failed, record.paused, len(actions(plan))) == (failed, paused, 1)
 
 
 @pytest.mark.parametrize(
@@ -331,9 +370,9 @@ def test_a_paused_or_unreadable_roll_starts_nothing(subject):
 
 
 def test_an_attempt_has_one_name_and_the_next_another():
-    (first,), (again,) = (plan_for([old()], static(1)).steps for _ in range(2))
-    (second,) = plan_for([old()], recording(first.successor)).steps
-    assert first.successor == again.successor != second.successor
+    first, again = (created(plan_for([old()], static(1)))["metadata"]["name"] for _ in range(2))
+    second = created(plan_for([old()], recording(first)))["metadata"]["name"]
+    assert first == again != second
 
 
 @pytest.mark.parametrize(
@@ -348,17 +387,20 @@ def test_a_dynamic_pools_replacement_is_no_smaller(template, sold_out, expected)
     labels = {keys.TYPE: "cpx32", keys.ZONE: "fsn1"}
     big = old(labels=labels, status={"capacity": {"cpu": "4", "memory": "8Gi"}})
     both = node_class({"amd64": 1, "arm64": 2})
-    (step,) = plan_for([big], pool(template), sold_out=sold_out, node_class=both).steps
-    assert [each["values"][0] for each in step.body["spec"]["requirements"][-2:]] == expected
+    body = created(plan_for([big], pool(template), sold_out=sold_out, node_class=both))
+    assert [each["values"][0] for each in body["spec"]["requirements"][-2:]] == expected
 
 
 def test_failed_launches_hold_a_pool_back_until_it_is_edited():
-    history, failure = History(600), outcomes.false("RegistrationFailed", "")
+    history, failure = (
+        History(600),
+        readiness.false("NodeRegistrationHealthy", "RegistrationFailed", ""),
+    )
     for name in "xy":
         assert history.of(pool().key).health is None
         history.record(claim(name, annotations={keys.REVISION: "1/1/1"}), failure, NOW)
     launches = history.of(pool().key)
     assert launches.health == failure
-    assert plan_for([], static(1), launches=launches).scale_blocker.reason == "LaunchBackoff"
+    assert plan_for([], static(1), launches=launches).findings[-1].reason == "LaunchBackoff"
     assert decide([], static(1, meta={"generation": 2}), launches=launches)[0] == ["Add"]
     assert decide([], static(1), launches=launches, now=NOW + timedelta(seconds=10))[0] == ["Add"]

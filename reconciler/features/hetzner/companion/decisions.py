@@ -8,84 +8,126 @@ from collections.abc import Iterable, Mapping
 
 import attrs
 
-from reconciler.features.hetzner import classes, drift, keys
+from reconciler.features.hetzner import classes, drift, findings, keys, marks
+from reconciler.features.hetzner.companion.steps import RecordBaseline
 from reconciler.features.hetzner.drift import Drift
+from reconciler.features.hetzner.fleet import Assessment
+from reconciler.features.hetzner.marks import Annotations
 from reconciler.features.hetzner.views import Claim, NodeClass, Pool
-from reconciler.kube.objects import timestamp
-from reconciler.loop.findings import State
-
-Annotations = dict[str, str | None]
-
-
-@attrs.frozen
-class Mark:
-    annotations: Annotations
-    """Empty if the claim is marked already."""
-    baseline: str
-    """The key under which the newest claim must be on record before the mark is written."""
+from reconciler.kube.events import Event, warning
+from reconciler.kube.objects import Ref, timestamp
+from reconciler.kube.views import ConfigMap
+from reconciler.loop.findings import Effect, Finding, State
+from reconciler.loop.plan import Plan
+from reconciler.loop.steps import Step, Update
 
 
-@attrs.frozen
-class Unmark:
-    annotations: Annotations
+@attrs.frozen(kw_only=True)
+class Snapshot:
+    claim: Claim
+    pool: Pool
+    pool_hash: tuple[str, str] | None
+    node_class: NodeClass | None
+    assessment: Assessment | None
+    """By the checks that Karpenter lacks. None if the class does not exist."""
+    config_map: ConfigMap | Ref
+    """It holds the baselines. A `Ref` until the first is recorded."""
+    recheck: float | None = None
+
+    @property
+    def baselines(self) -> Mapping[str, str]:
+        return self.config_map.data if isinstance(self.config_map, ConfigMap) else {}
 
 
-@attrs.frozen
-class Withhold:
-    state: State
-    reason: str
-    message: str
-    advice: str = ""
+def decide(snapshot: Snapshot) -> Plan:
+    claim, node_class, assessment = snapshot.claim, snapshot.node_class, snapshot.assessment
+    if node_class is None or assessment is None:
+        message = f"HCloudNodeClass {claim.class_key} does not exist"
+        return Plan(findings=[Finding(claim.ref, State.UNKNOWN, "NodeClassNotFound", message)])
+    found, marked = assessment.drift, marks.marked_reason(claim)
+    steps: list[Step] = []
+    blocker = None
+    if found.confirmed if found else marked:
+        blocker = _blocker(snapshot, node_class, found)
+        if blocker is None:
+            steps = _mark(snapshot, node_class, found) if found else [_unmark(claim)]
+    said = list(findings.doubts(claim, assessment))
+    if found:
+        image = drift.resolved_image(claim, node_class)
+        said.append(findings.replacement(claim, found, image, will=bool(steps or marked)))
+    events = []
+    if blocker:
+        said.append(blocker)
+        if blocker.state in (State.REFUSED, State.HELD):
+            events.append(warning(claim, blocker.reason, blocker.message))
+    return Plan(
+        subjects=[claim], steps=steps, findings=said, events=events, recheck=snapshot.recheck
+    )
 
 
-def recorded(claim: Claim) -> str | None:
-    spoiled = claim.annotations.get(keys.HASH, "").endswith(keys.DRIFTED_SUFFIX)
-    return claim.annotations.get(keys.DRIFT) or ("Drifted" if spoiled else None)
-
-
-def unmarked(claim: Claim) -> Annotations:
-    """The changes that take our mark off; none if there is none."""
-    if recorded(claim) is None:
-        return {}
-    own = claim.annotations.get(keys.HASH)
-    return {keys.DRIFT: None, keys.HASH: own and own.removesuffix(keys.DRIFTED_SUFFIX)}
-
-
-def decide(
-    claim: Claim,
-    pool: Pool,
-    pool_hash: tuple[str, str] | None,
-    node_class: NodeClass,
-    found: Drift | None,
-    baselines: Mapping[str, str],
-) -> Mark | Unmark | Withhold | None:
-    marked = recorded(claim) is not None
-    if claim.paused or (found and not found.confirmed) or not (found or marked):
-        return None
+def _blocker(snapshot: Snapshot, node_class: NodeClass, found: Drift | None) -> Finding | None:
+    claim = snapshot.claim
     if node_class.readiness in ("False", "Stale"):
-        return Withhold(State.WAITING, "NodeClassNotReady", classes.why_unready(node_class))
+        why = classes.why_unready(node_class)
+        return Finding(claim.ref, State.WAITING, "NodeClassNotReady", why)
     if found is None:
-        return Unmark(unmarked(claim))
-    if (hashes := drift.hashes(claim, pool_hash)) is None:
-        return Withhold(
+        return None
+    if drift.hashes(claim, snapshot.pool_hash) is None:
+        return Finding(
+            claim.ref,
             State.REFUSED,
             "CannotSignal",
             f"{found.reason}, but Karpenter cannot be told: the claim and its pool do not both "
             f"carry {keys.HASH} of one version",
-            "see that Karpenter is running, or delete the NodeClaim yourself",
+            advice="see that Karpenter is running, or delete the NodeClaim yourself",
         )
-    key = baseline_key(claim, node_class, found.reason)
-    if not marked and (paused := next((obj for obj in (pool, node_class) if obj.paused), None)):
-        return Withhold(State.PAUSED, "Paused", f"{paused.ref} is paused")
-    if not marked and key in baselines and _created(claim) > baselines[key]:
-        return Withhold(
+    if marks.marked_reason(claim):
+        return None
+    # A pause keeps the node, so it must not count as a replacement.
+    if paused := next((obj for obj in (snapshot.pool, node_class, claim) if obj.paused), None):
+        return Finding(claim.ref, State.PAUSED, "Paused", f"{paused.ref} is paused")
+    baseline = snapshot.baselines.get(baseline_key(claim, node_class, found.reason))
+    if baseline is not None and _created(claim) > baseline:
+        return Finding(
+            claim.ref,
             State.HELD,
             "BornDrifted",
             f"{found.reason} on a node made after that roll began: its replacement would be too",
-            "make Karpenter's provider launch what the class asks for, or skip this check",
+            advice="make Karpenter's provider launch what the class asks for, or skip this check",
         )
-    wanted = {keys.HASH: hashes[0] + keys.DRIFTED_SUFFIX, keys.DRIFT: found.reason}
-    return Mark({k: v for k, v in wanted.items() if claim.annotations.get(k) != v}, key)
+    return None
+
+
+def _mark(snapshot: Snapshot, node_class: NodeClass, found: Drift) -> list[Step]:
+    claim = snapshot.claim
+    spoiled = claim.annotations[keys.HASH].removesuffix(keys.DRIFTED_SUFFIX) + keys.DRIFTED_SUFFIX
+    wanted = {keys.HASH: spoiled, keys.DRIFT: found.reason}
+    if not (changes := {k: v for k, v in wanted.items() if claim.annotations.get(k) != v}):
+        return []
+    message = f"marked for replacement: {found.detail}"
+    mark = Update(
+        target=claim,
+        changes={"metadata": {"annotations": changes}},
+        reason=found.reason,
+        message=f"it is {message}",
+        minor=True,
+        event=Event(claim, found.reason, message),
+    )
+    if (key := baseline_key(claim, node_class, found.reason)) in snapshot.baselines:
+        return [mark]
+    effect = Effect.CREATE if isinstance(snapshot.config_map, Ref) else Effect.UPDATE
+    return [RecordBaseline(target=snapshot.config_map, effect=effect, key=key, claim=claim), mark]
+
+
+def _unmark(claim: Claim) -> Step:
+    message = f"{marks.marked_reason(claim)} no longer holds"
+    return Update(
+        target=claim,
+        changes={"metadata": {"annotations": marks.unmarked(claim)}},
+        reason="DriftCleared",
+        message=f"{message}, so its mark is taken back",
+        event=Event(claim, "DriftCleared", message),
+    )
 
 
 def baseline_key(claim: Claim, node_class: NodeClass, reason: str) -> str:

@@ -1,20 +1,15 @@
-"""The stores and writes that standalone mode's controllers share."""
+"""The stores, live reads and memory that standalone mode's controllers share."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 
-from reconciler.features.hetzner import keys, outcomes, views
+from reconciler.features.hetzner import keys, views
 from reconciler.features.hetzner.fleet import Fleet
-from reconciler.features.hetzner.outcomes import Outcome
 from reconciler.features.hetzner.standalone import workloads
-from reconciler.features.hetzner.standalone.history import History
+from reconciler.features.hetzner.standalone.history import History, SoldOut
 from reconciler.features.hetzner.standalone.workloads import UNFINISHED, Pdb, Pod
-from reconciler.features.hetzner.views import INITIALIZED, LAUNCHED, REGISTERED, Claim, Node
-from reconciler.kube import conditions
-from reconciler.kube.objects import JSON, Key, now
+from reconciler.features.hetzner.views import Claim, Node
+from reconciler.kube.objects import Key
 from reconciler.kube.selectors import Field
-from reconciler.kube.taints import has_taint, with_taint
-
-STEPS = (LAUNCHED, REGISTERED, INITIALIZED)
 
 
 class Cluster:
@@ -22,9 +17,9 @@ class Cluster:
         ctx = fleet.ctx
         self.fleet = fleet
         self.api = ctx.api
-        self.events = ctx.events
         self.settings = fleet.settings
         self.history = History(fleet.settings.pool_backoff)
+        self.sold_out = SoldOut(fleet.settings.sold_out_period)
         # Not by our label: a Node gets that only once it has been found by its provider ID.
         self.nodes = ctx.watch(
             Node,
@@ -48,10 +43,6 @@ class Cluster:
     def claims_of(self, node: Node) -> list[Claim]:
         return self.claims_by_id[node.spec.provider_id]
 
-    def is_paused(self, claim: Claim) -> bool:
-        node = self.node_of(claim)
-        return claim.paused or bool(node and node.paused)
-
     async def live_nodes(self, provider_id: str) -> list[Node]:
         """For a step that rests on a Node's absence. No selector takes a provider ID."""
         return [node for node in await self.api.list(Node) if node.spec.provider_id == provider_id]
@@ -64,34 +55,3 @@ class Cluster:
 
     async def live_pods(self, node: Node) -> Sequence[Pod]:
         return await self.api.list(Pod, fields=[Field("spec.nodeName", node.name), *UNFINISHED])
-
-    async def report(
-        self,
-        claim: Claim,
-        changes: Mapping[str, Outcome],
-        *,
-        drop: Iterable[str] = (),
-        status: JSON | None = None,
-    ) -> Claim:
-        """Write a claim's conditions, if that changes them."""
-        stored = claim.status.conditions
-        changes = {k: v for k, v in changes.items() if not _says(claim, k, v)}
-        dependents = STEPS if changes.keys() & STEPS else ()
-        kept = conditions.without(stored, *drop)
-        after = outcomes.record(kept, changes, claim.metadata.generation, now(), dependents)
-        if after == stored and not status:
-            return claim
-        return await self.api.patch_status(claim, {**(status or {}), "conditions": after})
-
-    async def taint(self, node: Node, labels: Mapping[str, str] | None = None) -> Node:
-        labels = labels or {}
-        if has_taint(node.spec.taints, keys.DISRUPTED) and labels.keys() <= node.labels.keys():
-            return node
-        metadata = {"annotations": {keys.TAINTED: "true"}, "labels": labels}
-        taints = with_taint(node.spec.taints, keys.DISRUPTED)
-        return await self.api.patch(node, {"metadata": metadata, "spec": {"taints": taints}})
-
-
-def _says(claim: Claim, type_: str, outcome: Outcome) -> bool:
-    wanted = outcome._replace(reason=outcome.reason or type_)
-    return outcomes.read(claim.status.conditions, type_) == wanted

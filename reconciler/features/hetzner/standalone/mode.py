@@ -1,40 +1,37 @@
 from collections.abc import Iterator
 
-from reconciler.features.hetzner import findings
-from reconciler.features.hetzner.evidence import Evidence
 from reconciler.features.hetzner.fleet import Fleet
-from reconciler.features.hetzner.standalone import explain, planning
+from reconciler.features.hetzner.standalone import lookahead
 from reconciler.features.hetzner.standalone.cluster import Cluster
-from reconciler.features.hetzner.standalone.drifting import Drifting
-from reconciler.features.hetzner.standalone.launch import Launcher
-from reconciler.features.hetzner.standalone.lifecycle import Lifecycle
-from reconciler.features.hetzner.standalone.rolling import Rolling
-from reconciler.features.hetzner.standalone.strays import Strays
-from reconciler.features.hetzner.standalone.validation import Validation
-from reconciler.features.hetzner.standalone.volumes import ATTACHMENTS, VOLUME_CLAIMS
+from reconciler.features.hetzner.standalone.drift.controller import DriftReconciler
+from reconciler.features.hetzner.standalone.nodeclaim.controller import NodeClaimReconciler
+from reconciler.features.hetzner.standalone.nodeclaim.volumes import ATTACHMENTS, VOLUME_CLAIMS
+from reconciler.features.hetzner.standalone.nodeclass.controller import NodeClassReconciler
+from reconciler.features.hetzner.standalone.nodepool.controller import NodePoolReconciler
+from reconciler.features.hetzner.standalone.nodes.controller import NodeReconciler
+from reconciler.features.hetzner.standalone.orphans.controller import OrphanReconciler
 from reconciler.features.hetzner.standalone.workloads import PDBS
 from reconciler.features.hetzner.views import CLAIMS, CLASSES, POOLS
 from reconciler.kube.kinds import LEASES, NODES, PODS, SECRETS
 from reconciler.loop.feature import READ, Right
-from reconciler.loop.findings import Finding, Progress, paused
+from reconciler.loop.findings import Finding
 
 
 class Standalone:
     def __init__(self, fleet: Fleet) -> None:
-        self.progress: list[Progress] = []
         self._fleet = fleet
         for lease in fleet.settings.rivals or ():
             fleet.ctx.rival(lease)
-        self._cluster = cluster = Cluster(fleet)
-        launcher = Launcher(cluster)
-        Validation(fleet)
-        Drifting(cluster)
-        Lifecycle(cluster, launcher)
-        self._rolling = Rolling(cluster, launcher)
-        self._strays = Strays(cluster)
+        cluster = Cluster(fleet)
+        self._classes = NodeClassReconciler(fleet)
+        self._drift = DriftReconciler(fleet)
+        self._claims = NodeClaimReconciler(cluster)
+        self._pools = NodePoolReconciler(cluster)
+        self._nodes = NodeReconciler(cluster)
+        self._orphans = OrphanReconciler(cluster)
 
     def start(self) -> None:
-        self._strays.start()
+        self._orphans.start()
 
     def rights(self) -> Iterator[Right]:
         yield Right(CLASSES, READ)
@@ -53,26 +50,8 @@ class Standalone:
         yield Right(LEASES, ("list",))
         yield Right(SECRETS, ("get",), namespace=self._fleet.ctx.namespace)
 
-    async def explain(self, evidence: Evidence) -> list[Finding]:
-        fleet, cluster = self._fleet, self._cluster
-        node_classes = {each.key: await fleet.foresee(each, evidence) for each in fleet.classes}
-        found = findings.of_objects(fleet, node_classes.values())
-        found += [paused(node) for node in cluster.nodes if node.paused and cluster.claims_of(node)]
-        progress: list[Progress] = []
-        for pool in fleet.pools:
-            claims, node_class = fleet.claims_of_pool[pool.key], node_classes.get(pool.class_key)
-            situation, assessments = await self._rolling.observe(
-                pool, node_class, claims, evidence, ahead=True
-            )
-            plan = planning.plan(situation)
-            found += explain.of_pool(situation, plan)
-            progress += explain.progress(situation, plan)
-            for claim in claims:
-                if assessment := assessments.get(claim.key):
-                    found += findings.doubts(claim, assessment)
-        for claim in fleet.claims:
-            found += explain.of_claim(claim, cluster.node_of(claim))
-        for server in await self._strays.orphans(evidence) or ():
-            found.append(explain.of_orphan(server, fleet.settings.delete_orphans))
-        self.progress = progress
+    async def explain(self) -> list[Finding]:
+        found = await lookahead.explain(self._classes, self._drift, self._pools)
+        for reconciler in (self._claims, self._nodes, self._orphans):
+            found += await reconciler.explain()
         return found

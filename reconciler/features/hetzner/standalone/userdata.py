@@ -2,11 +2,13 @@
 
 from msgspec import field
 
-from reconciler.features.hetzner.outcomes import Outcome, false
+from reconciler.features.hetzner.classes import USER_DATA, user_data_ready
+from reconciler.features.hetzner.readiness import false
 from reconciler.features.hetzner.specs import SecretRef
 from reconciler.features.hetzner.views import CLASSES, NodeClass
 from reconciler.kube import errors
 from reconciler.kube.client import Client
+from reconciler.kube.conditions import Condition
 from reconciler.kube.kinds import SECRETS
 from reconciler.kube.objects import Key, Object, View
 from reconciler.settings import Secret, namespace_name, object_name
@@ -28,38 +30,44 @@ class _Inline(Object, frozen=True):
     spec: _InlineSpec = _InlineSpec()
 
 
-async def read(api: Client, node_class: NodeClass) -> tuple[Outcome, Secret]:
+async def read(api: Client, node_class: NodeClass) -> tuple[Condition, Secret]:
     """The class's `UserDataReady`, and the text if that holds."""
     if ref := node_class.spec.user_data_secret_ref:
-        source, data = "UserDataFromSecret", await _from_secret(api, ref)
+        data = await _from_secret(api, ref)
     elif live := await api.get(_Inline, node_class.key):
-        source, data = "UserDataInline", live.spec.user_data.encode()
+        data = live.spec.user_data.encode()
     else:
         raise errors.Failure(f"{node_class.ref} has just been deleted")
-    if isinstance(data, Outcome):
+    if isinstance(data, Condition):
         return data, Secret("")
     if len(data) > _LIMIT:
-        return false("UserDataTooLarge", "Hetzner takes at most 32 KiB of user data"), Secret("")
+        return false(
+            USER_DATA, "UserDataTooLarge", "Hetzner takes at most 32 KiB of user data"
+        ), Secret("")
     try:
-        return Outcome("True", source), Secret(data.decode())
+        return user_data_ready(node_class), Secret(data.decode())
     except UnicodeDecodeError:
-        return false("UserDataNotText", "the user data is not UTF-8"), Secret("")
+        return false(USER_DATA, "UserDataNotText", "the user data is not UTF-8"), Secret("")
 
 
-async def _from_secret(api: Client, ref: SecretRef) -> bytes | Outcome:
+async def _from_secret(api: Client, ref: SecretRef) -> bytes | Condition:
     if not (ref.namespace and ref.name and ref.key):
         message = "userDataSecretRef needs a namespace, a name and a key"
-        return false("UserDataSecretRefIncomplete", message)
+        return false(USER_DATA, "UserDataSecretRefIncomplete", message)
     key = Key(ref.namespace, ref.name)
     try:
         secret = await api.get(_Secret, Key(namespace_name(key.namespace), object_name(key.name)))
     except ValueError:
         secret = None
     except errors.Failure as error:
-        return false("UserDataSecretLookupFailed", f"Secret {key} cannot be read: {error}")
+        return false(
+            USER_DATA, "UserDataSecretLookupFailed", f"Secret {key} cannot be read: {error}"
+        )
     if secret is None:
-        return false("UserDataSecretNotFound", f"Secret {key} does not exist")
+        return false(USER_DATA, "UserDataSecretNotFound", f"Secret {key} does not exist")
     if ref.key not in secret.data:
-        return false("UserDataSecretKeyMissing", f"Secret {key} has no key {ref.key!r}")
-    empty = false("UserDataSecretValueEmpty", f"key {ref.key!r} of Secret {key} is empty")
+        return false(USER_DATA, "UserDataSecretKeyMissing", f"Secret {key} has no key {ref.key!r}")
+    empty = false(
+        USER_DATA, "UserDataSecretValueEmpty", f"key {ref.key!r} of Secret {key} is empty"
+    )
     return secret.data[ref.key] or empty

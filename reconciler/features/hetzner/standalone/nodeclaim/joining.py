@@ -2,14 +2,15 @@
 
 import msgspec
 
-from reconciler.features.hetzner import keys, outcomes
-from reconciler.features.hetzner.outcomes import Outcome, unknown
-from reconciler.features.hetzner.views import Claim, Node
+from reconciler.features.hetzner import keys
+from reconciler.features.hetzner.readiness import true, unknown
+from reconciler.features.hetzner.views import INITIALIZED, REGISTERED, Claim, Node
 from reconciler.kube import quantities
+from reconciler.kube.conditions import Condition
 from reconciler.kube.objects import JSON, PREFIX
 from reconciler.kube.taints import has_taint, with_taint, without_taint
 
-NO_NODE = unknown("NodeNotFound", "no Node has this server's provider ID")
+NO_NODE = unknown(REGISTERED, "NodeNotFound", "no Node has this server's provider ID")
 
 _EPHEMERAL = (
     {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"},
@@ -39,20 +40,24 @@ def registration(claim: Claim, node: Node) -> JSON | None:
     return {"metadata": metadata, "spec": {"taints": taints}}
 
 
-def initialization(claim: Claim, node: Node | None) -> Outcome:
+def initialization(claim: Claim, node: Node | None) -> Condition:
     if node is None:
-        return NO_NODE
+        return NO_NODE._replace(type=INITIALIZED)
     if not node.ready:
-        return unknown("NodeNotReady", f"{node.ref} is not Ready")
+        return unknown(INITIALIZED, "NodeNotReady", f"{node.ref} is not Ready")
     for startup in claim.spec.startup_taints or ():
         if has_taint(node.spec.taints, msgspec.to_builtins(startup)):
-            return unknown("StartupTaintsExist", f"{node.ref} still has taint {startup.key}")
+            return unknown(
+                INITIALIZED, "StartupTaintsExist", f"{node.ref} still has taint {startup.key}"
+            )
     for taint in node.spec.taints:
         if has_taint(_EPHEMERAL, taint) or taint["key"].startswith(_READINESS):
             return unknown(
-                "KnownEphemeralTaintsExist", f"{node.ref} still has taint {taint['key']}"
+                INITIALIZED,
+                "KnownEphemeralTaintsExist",
+                f"{node.ref} still has taint {taint['key']}",
             )
     for name, wanted in quantities.total([claim.spec.resources.requests]).items():
         if wanted and not quantities.parse(node.status.allocatable.get(name, 0)):
-            return unknown("ResourceNotRegistered", f"{node.ref} offers no {name}")
-    return outcomes.TRUE
+            return unknown(INITIALIZED, "ResourceNotRegistered", f"{node.ref} offers no {name}")
+    return true(INITIALIZED)

@@ -10,20 +10,20 @@ from reconciler.features.hetzner import (
     budgets,
     classes,
     keys,
-    outcomes,
     poolhash,
+    readiness,
     requirements,
 )
 from reconciler.features.hetzner.cloud import labels
-from reconciler.features.hetzner.outcomes import Outcome, false
+from reconciler.features.hetzner.readiness import false, true
 from reconciler.features.hetzner.specs import ClaimSpec, Quantities, Requirement
 from reconciler.features.hetzner.views import READY, NodeClass, Pool, PoolStatus, period
 from reconciler.kube import quantities
+from reconciler.kube.conditions import Condition
 from reconciler.kube.objects import JSON
 
 VALIDATED = "ValidationSucceeded"
 CLASS_READY = "NodeClassReady"
-HEALTHY = "NodeRegistrationHealthy"
 DEPENDENTS = (VALIDATED, CLASS_READY)
 
 # With `karpenter-` in front and a suffix behind, a name must still fit one DNS label.
@@ -31,19 +31,21 @@ _STEM = 44
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
-def conditions_of(pool: Pool, node_class: NodeClass | None, now: datetime) -> dict[str, Outcome]:
+def conditions_of(
+    pool: Pool, node_class: NodeClass | None, now: datetime
+) -> tuple[Condition, Condition]:
     problem = next(filter(None, _problems(pool, now)), None)
-    valid = false("NodePoolValidationFailed", problem) if problem else outcomes.TRUE
-    return {VALIDATED: valid, CLASS_READY: _class_ready(pool, node_class)}
+    valid = false(VALIDATED, "NodePoolValidationFailed", problem) if problem else true(VALIDATED)
+    return valid, _class_ready(pool, node_class)
 
 
-def why_unready(pool: Pool, node_class: NodeClass | None, now: datetime) -> Outcome | None:
+def why_unready(pool: Pool, node_class: NodeClass | None, now: datetime) -> Condition | None:
     """The blocker that the pool's `Ready` stands for."""
-    valid, class_ready = conditions_of(pool, node_class, now).values()
+    valid, class_ready = conditions_of(pool, node_class, now)
     if not valid.holds:
         return valid
     if node_class and not class_ready.holds:
-        return false("NodeClassNotReady", classes.why_unready(node_class))
+        return false(CLASS_READY, "NodeClassNotReady", classes.why_unready(node_class))
     return None if class_ready.holds else class_ready
 
 
@@ -51,26 +53,28 @@ def status(
     pool: Pool,
     node_class: NodeClass | None,
     capacities: Sequence[Quantities],
-    health: Outcome | None,
+    health: Condition | None,
     now: datetime,
 ) -> PoolStatus:
-    changes = conditions_of(pool, node_class, now) | ({HEALTHY: health} if health else {})
+    changes = [*conditions_of(pool, node_class, now), *([health] if health else [])]
     generation = pool.metadata.generation
-    stored = outcomes.record(pool.status.conditions, changes, generation, now, DEPENDENTS)
+    stored = readiness.updated(pool.status.conditions, changes, generation, now, DEPENDENTS)
     total = quantities.total([*capacities, {"nodes": len(capacities)}])
     return PoolStatus(stored, {k: quantities.show(v) for k, v in total.items()}, len(capacities))
 
 
-def _class_ready(pool: Pool, node_class: NodeClass | None) -> Outcome:
+def _class_ready(pool: Pool, node_class: NodeClass | None) -> Condition:
     if node_class is None:
-        return false("NodeClassNotFound", f"HCloudNodeClass {pool.class_key} does not exist")
+        return false(
+            CLASS_READY, "NodeClassNotFound", f"HCloudNodeClass {pool.class_key} does not exist"
+        )
     if node_class.deleting:
-        return false("NodeClassTerminating", classes.why_unready(node_class))
+        return false(CLASS_READY, "NodeClassTerminating", classes.why_unready(node_class))
     if node_class.readiness == "False":
-        return outcomes.read(node_class.status.conditions, READY)
+        return readiness.read(node_class.status.conditions, READY)._replace(type=CLASS_READY)
     if not node_class.ready:
-        return false("NodeClassReadinessUnknown", classes.why_unready(node_class))
-    return outcomes.TRUE
+        return false(CLASS_READY, "NodeClassReadinessUnknown", classes.why_unready(node_class))
+    return true(CLASS_READY)
 
 
 def _problems(pool: Pool, now: datetime) -> Iterator[str | None]:

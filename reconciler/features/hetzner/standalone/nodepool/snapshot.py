@@ -1,5 +1,6 @@
-"""One pool at one moment, and the steps that can be taken for it."""
+"""One pool at one moment."""
 
+import math
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -7,16 +8,13 @@ from functools import cached_property
 import attrs
 
 from reconciler.features.hetzner import keys
-from reconciler.features.hetzner.budgets import Allowed
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ServerType
 from reconciler.features.hetzner.drift import Drift
 from reconciler.features.hetzner.standalone.history import Launches
-from reconciler.features.hetzner.standalone.roll import Roll, revision
+from reconciler.features.hetzner.standalone.nodepool.failures import revision
 from reconciler.features.hetzner.standalone.workloads import Guards, Pod
 from reconciler.features.hetzner.views import INITIALIZED, Claim, Node, NodeClass, Pool
-from reconciler.kube.objects import JSON
-from reconciler.loop.findings import State
 
 
 @attrs.frozen
@@ -25,7 +23,7 @@ class Member:
     node: Node | None = None
     pods: Sequence[Pod] = ()
     drift: Drift | None = None
-    vetted: bool = False
+    seen_running: bool = False
     """Whether its server has been seen running since the claim was initialised."""
 
     @property
@@ -48,8 +46,8 @@ class Member:
         return self.drift
 
 
-@attrs.frozen
-class Situation:
+@attrs.frozen(kw_only=True)
+class Snapshot:
     pool: Pool
     node_class: NodeClass | None
     members: Sequence[Member]
@@ -59,6 +57,9 @@ class Situation:
     sold_out: Collection[tuple[str, str]] = ()
     launches: Launches = attrs.field(factory=Launches)
     timeout: timedelta = timedelta(minutes=20)
+    pool_hash: tuple[str, str] | None = None
+    recheck: float = math.inf
+    """Seconds until Hetzner is due to be asked again."""
 
     @cached_property
     def alive(self) -> list[Member]:
@@ -80,65 +81,3 @@ class Situation:
     @property
     def revision(self) -> str:
         return revision(self.pool, self.node_class)
-
-
-@attrs.frozen
-class Blocker:
-    state: State
-    reason: str
-    message: str
-    advice: str = ""
-
-
-@attrs.frozen
-class Add:
-    body: JSON
-
-
-@attrs.frozen
-class Remove:
-    old: Member
-
-
-@attrs.frozen
-class Begin:
-    """Taint the old node and name its successor; with `body`, create that in between."""
-
-    old: Member
-    successor: str
-    reason: str
-    body: JSON | None = None
-
-
-@attrs.frozen
-class Finish:
-    old: Member
-    successor: str
-
-
-@attrs.frozen
-class CallOff:
-    old: Member
-    surge: Claim | None
-    why: str
-
-
-Step = Add | Remove | Begin | Finish | CallOff
-
-
-@attrs.define
-class Plan:
-    """What to do now, and for `explain` what is left to do and why that waits."""
-
-    roll: Roll
-    steps: list[Step] = attrs.field(factory=list)
-    allowed: Allowed = attrs.field(factory=Allowed)
-    missing: int = 0
-    surplus: list[Member] = attrs.field(factory=list)
-    scale_blocker: Blocker | None = None
-    blockers: dict[str, Blocker] = attrs.field(factory=dict)
-    """By the name of a claim that is due to be replaced."""
-    images: dict[str, int] = attrs.field(factory=dict)
-    """Likewise: what its replacement would boot."""
-    moments: list[datetime | None] = attrs.field(factory=list)
-    """When time alone changes something."""

@@ -1,0 +1,48 @@
+"""What either mode leaves on objects, for `reconciler release`."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from reconciler.features.hetzner import keys
+from reconciler.features.hetzner.marks import successor, unmarked, untainted
+from reconciler.features.hetzner.views import DISRUPTION, Claim, Node, Pool
+from reconciler.kube import conditions, errors
+from reconciler.kube.client import Client
+from reconciler.kube.objects import Object
+from reconciler.kube.selectors import Selector
+from reconciler.loop.feature import Mark
+
+
+async def find(api: Client) -> list[Mark]:
+    claims = [claim for claim in await api.list_if_served(Claim) if claim.ours]
+    pools = await api.list_if_served(Pool)
+    found = [mark for claim in claims for mark in _on_claim(claim)]
+    found += [mark for pool in pools for mark in _annotations(pool, keys.ROLL)]
+    # Companion mode has no right to Nodes, and has left nothing on them.
+    with suppress(errors.Forbidden):
+        for node in await api.list_if_served(Node, Selector.parse(keys.CLASS)):
+            if keys.TAINTED in node.annotations:
+                found.append(Mark(node, f"taint {keys.DISRUPTED['key']}", untainted(node)))
+            found += _finalizer(node)
+    return found
+
+
+def _on_claim(claim: Claim) -> Iterator[Mark]:
+    if annotations := unmarked(claim):
+        yield Mark(claim, f"drift mark {keys.DRIFT}", {"metadata": {"annotations": annotations}})
+    if successor(claim):
+        status = {"conditions": conditions.without(claim.status.conditions, DISRUPTION)}
+        yield Mark(claim, f"condition {DISRUPTION}", {"status": status}, "status")
+    yield from _annotations(claim, keys.REPLACES, keys.REVISION)
+    yield from _finalizer(claim)
+
+
+def _annotations(obj: Object, *names: str) -> Iterator[Mark]:
+    if present := [name for name in names if name in obj.annotations]:
+        undo = {"metadata": {"annotations": dict.fromkeys(present)}}
+        yield Mark(obj, f"annotation {' and '.join(present)}", undo)
+
+
+def _finalizer(obj: Object) -> Iterator[Mark]:
+    if keys.FINALIZER in obj.metadata.finalizers:
+        yield Mark(obj, f"finalizer {keys.FINALIZER}")

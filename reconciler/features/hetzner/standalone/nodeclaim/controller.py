@@ -1,0 +1,221 @@
+import asyncio
+from collections.abc import Iterable
+
+import attrs
+
+from reconciler.features.hetzner import keys, readiness
+from reconciler.features.hetzner.cloud.errors import CloudError, lacks_capacity
+from reconciler.features.hetzner.fleet import keys_of
+from reconciler.features.hetzner.standalone.cluster import Cluster
+from reconciler.features.hetzner.standalone.nodeclaim import decisions, termination, volumes
+from reconciler.features.hetzner.standalone.nodeclaim.launch import Launcher
+from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Snapshot
+from reconciler.features.hetzner.standalone.nodeclaim.steps import (
+    DeleteServer,
+    GiveUp,
+    Launch,
+    RetryEviction,
+)
+from reconciler.features.hetzner.standalone.steps import SetConditions
+from reconciler.features.hetzner.standalone.workloads import Guards
+from reconciler.features.hetzner.views import (
+    CLAIMS,
+    DRAINED,
+    HEALTHY,
+    LAUNCHED,
+    REGISTERED,
+    Claim,
+    NodeClass,
+)
+from reconciler.kube import errors
+from reconciler.kube.conditions import Condition
+from reconciler.kube.objects import Key, Object, now
+from reconciler.loop.applier import Applied, Applier
+from reconciler.loop.backoff import Backoff
+from reconciler.loop.plan import Plan
+from reconciler.loop.reconciler import Reconciler
+from reconciler.loop.steps import Evict, Step
+from reconciler.telemetry.logs import log
+
+
+class NodeClaimReconciler(Reconciler[Snapshot]):
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._fleet = fleet = cluster.fleet
+        super().__init__(fleet.ctx, "hetzner-claims", CLAIMS.kind, first_retry=1)
+        self._launcher = Launcher(cluster)
+        # Our own report of a failure wakes the claim too, so a requeue's delay would not hold.
+        longest = cluster.settings.launch_retry
+        self._launch_backoff = Backoff(min(1, longest), longest)
+        self._next_launch: dict[Key, tuple[float, NodeClass]] = {}
+        draining = fleet.claims.index(lambda claim: [claim.deleting and not claim.has(DRAINED)])
+        watch = self.controller.watch
+        watch(fleet.claims)
+        watch(fleet.classes, lambda each: keys_of(fleet.claims_of_class[each.key]))
+        watch(cluster.nodes, lambda node: keys_of(cluster.claims_of(node)))
+        watch(cluster.pdbs, lambda _: keys_of(draining[True]))
+        watch(
+            cluster.pods,
+            lambda pod: [c.key for c in cluster.claims_by_node[pod.spec.node_name] if c.deleting],
+        )
+        self.controller.needs(fleet.pools)
+
+    def keys(self) -> Iterable[Key]:
+        return self._fleet.claims.stored_keys()
+
+    async def observe(self, key: Key) -> Snapshot | None:
+        if (claim := self._fleet.claims.get(key)) is None:
+            return None
+        snapshot = Snapshot(
+            claim=claim,
+            settings=self._cluster.settings,
+            now=now(),
+            nodes=self._cluster.nodes_by_id[claim.status.provider_id],
+        )
+        if claim.deleting:
+            return await self._observe_deleted(snapshot)
+        node_class = self._fleet.classes.get(claim.class_key)
+        snapshot = attrs.evolve(snapshot, node_class=node_class)
+        if (failed := self._next_launch.get(key)) and failed[1] == node_class:
+            snapshot = attrs.evolve(snapshot, next_launch=failed[0] - _clock())
+        if not decisions.may_have_lost_server(snapshot):
+            return snapshot
+        evidence = self._fleet.evidence()
+        listed = (await evidence.servers()).value
+        unlisted = not isinstance(listed, CloudError) and claim.server_id not in listed
+        gone = unlisted and (await evidence.server(claim)).value is None
+        return attrs.evolve(snapshot, server_gone=gone, recheck=evidence.recheck)
+
+    async def _observe_deleted(self, snapshot: Snapshot) -> Snapshot:
+        cluster, claim = self._cluster, snapshot.claim
+        node = snapshot.node or await cluster.live_node(claim)
+        peers = self._fleet.claims_of_pool[claim.pool_key]
+        snapshot = attrs.evolve(
+            snapshot,
+            nodes=[node] if node else [],
+            pods=cluster.pods_by_node[node.name] if node else (),
+            guards=Guards(cluster.pdbs),
+            pool=None
+            if claim.pool_key in self._fleet.pools.broken
+            else self._fleet.pools.get(claim.pool_key),
+            is_surge=any(peer.uid == claim.annotations.get(keys.REPLACES) for peer in peers),
+        )
+        return await self._read_remains(snapshot, live=False)
+
+    async def _read_remains(self, snapshot: Snapshot, *, live: bool) -> Snapshot:
+        """Pods, then volumes, then servers, each only once those before them are gone."""
+        claim, evidence = snapshot.claim, self._fleet.evidence()
+        if keys.FINALIZER not in claim.metadata.finalizers or snapshot.server_gone:
+            return snapshot
+        if node := termination.node_to_drain(snapshot):
+            if not node.ready and (await evidence.server(claim)).value is None:
+                return attrs.evolve(snapshot, server_gone=True)
+            if live and termination.is_drained(snapshot):
+                snapshot = attrs.evolve(snapshot, pods=await self._cluster.live_pods(node))
+            if not termination.is_drained(snapshot):
+                return attrs.evolve(snapshot, servers=None)
+            try:
+                # The Node is drained, so whichever pods it still has are those that stay.
+                attached = await volumes.attached(self.ctx.api, node, snapshot.pods)
+            except errors.Failure:
+                if live:
+                    raise
+                return snapshot  # A viewer may lack the right, and then no more is predicted.
+            snapshot = attrs.evolve(snapshot, volumes=attached)
+            if termination.awaits_volumes(snapshot):
+                return attrs.evolve(snapshot, servers=None)
+        if snapshot.servers_fresh and snapshot.servers is not None:
+            return snapshot
+        servers, fresh = await evidence.servers_of(claim, fresh=live)
+        return attrs.evolve(snapshot, servers=servers, servers_fresh=fresh)
+
+    def decide(self, snapshot: Snapshot) -> Plan:
+        return decisions.decide(snapshot)
+
+    async def confirm(self, snapshot: Snapshot, plan: Plan) -> Snapshot:
+        claim, actions = snapshot.claim, self._launcher.actions
+        if plan.paused:
+            return snapshot
+        if claim.deleting:
+            return await self._read_remains(snapshot, live=True)
+        if claim.has(REGISTERED) or not claim.has(LAUNCHED):
+            return snapshot
+        timed_out = any(isinstance(step, GiveUp) for step in plan.steps)
+        if timed_out and not snapshot.nodes and (provider_id := claim.status.provider_id):
+            snapshot = attrs.evolve(snapshot, nodes=await self._cluster.live_nodes(provider_id))
+        if decisions.joined_node(snapshot):
+            return snapshot
+        error = await actions.failure(claim.key)
+        return attrs.evolve(snapshot, boot_error=error, recheck=actions.recheck(claim.key))
+
+    async def apply(self, snapshot: Snapshot, plan: Plan) -> Applied:
+        claim = snapshot.claim
+        if claim.deleting or claim.has(REGISTERED):
+            self.forget(claim.key)
+        if snapshot.boot_error and lacks_capacity(snapshot.boot_error.code):
+            self._cluster.sold_out.add((claim.labels[keys.TYPE], claim.labels[keys.ZONE]))
+        applied = await super().apply(snapshot, plan)
+        if claim.deleting and not plan.paused and not applied.cut_short:
+            await self._record_refusals(snapshot, applied)
+        return applied
+
+    async def _record_refusals(self, snapshot: Snapshot, applied: Applied) -> None:
+        """Put on a deleted claim what the API server or Hetzner has refused."""
+        written = [each for each in applied.done.values() if isinstance(each, Claim)]
+        claim = written[-1] if written else snapshot.claim
+        refusals: dict[Step, errors.ApiError] = {
+            step: error
+            for step, error in applied.failed.items()
+            if isinstance(step, Evict | RetryEviction) and isinstance(error, errors.ApiError)
+        }
+        if refusals:
+            # A refused eviction is routine, and the plan's own retry asks again.
+            applied.failed = {s: e for s, e in applied.failed.items() if s not in refusals}
+            await self._follow_up(termination.record_eviction_refusals(snapshot, claim, refusals))
+        for error in (snapshot.servers, *applied.failed.values()):
+            if isinstance(error, CloudError):
+                await self._follow_up(termination.record_cloud_error(claim, error))
+                raise error.with_traceback(None)
+
+    async def _follow_up(self, plan: Plan) -> None:
+        applied = await Applier(self.ctx, plan, self.take).run()
+        for error in applied.failed.values():
+            raise error
+
+    async def take(self, step: Step) -> Object | None:
+        history = self._cluster.history
+        match step:
+            case Launch():
+                await self._launch(step.target, step.node_class)
+                return None
+            case DeleteServer():
+                await self._fleet.cloud.delete_server(step.server_id)
+                return None
+            case GiveUp():
+                # Before the deletion, which wakes the pool that asks why.
+                history.record(step.target, step.failure, now())
+        stored = await super().take(step)
+        if isinstance(step, SetConditions) and readiness.true(REGISTERED) in step.changes:
+            history.record(step.target, readiness.true(HEALTHY), now())
+        return stored
+
+    async def _launch(self, claim: Claim, node_class: NodeClass) -> None:
+        result = await self._launcher.launch(claim, node_class)
+        record = decisions.record_launch(claim, result)
+        await self._follow_up(record)
+        if isinstance(result, Condition):
+            if record.steps:
+                log.warning("cannot launch a server", why=str(result))
+            delay = self._launch_backoff.next_delay(claim.key)
+            self._next_launch[claim.key] = _clock() + delay, node_class
+            # The same failure twice writes nothing, and the next pass must still time the retry.
+            self.controller.wake(claim.key)
+
+    def forget(self, key: Key) -> None:
+        self._launch_backoff.forget(key)
+        self._next_launch.pop(key, None)
+        self._launcher.actions.forget(key)
+
+
+def _clock() -> float:
+    return asyncio.get_running_loop().time()

@@ -1,0 +1,214 @@
+"""Decides a claim's next stage: launch, register, initialise, or terminate."""
+
+import math
+from collections.abc import Iterator
+
+import attrs
+
+from reconciler.features.hetzner import classes, keys, readiness
+from reconciler.features.hetzner.cloud.records import Server
+from reconciler.features.hetzner.offerings import Offering
+from reconciler.features.hetzner.readiness import false, true, unknown
+from reconciler.features.hetzner.standalone.nodeclaim import joining, termination
+from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Snapshot
+from reconciler.features.hetzner.standalone.nodeclaim.steps import GiveUp, Launch
+from reconciler.features.hetzner.standalone.steps import set_conditions
+from reconciler.features.hetzner.views import (
+    DRAINED,
+    HEALTHY,
+    INITIALIZED,
+    LAUNCHED,
+    REGISTERED,
+    STARTUP,
+    TERMINATING,
+    VOLUMES_DETACHED,
+    Claim,
+    Node,
+)
+from reconciler.kube import conditions, quantities
+from reconciler.kube.client import Patch
+from reconciler.kube.conditions import Condition
+from reconciler.kube.events import warning
+from reconciler.loop.findings import Effect, Finding, State
+from reconciler.loop.plan import Plan
+from reconciler.loop.steps import AddFinalizer, Delete, Step, Update
+
+_ADVICE = {
+    "LaunchFailed": "it is retried until the launch timeout",
+    "NodeNotFound": "if this lasts, look at the server's console, its image and its user data",
+    "MultipleNodesFound": "delete the Node that is not this server",
+    "ServerNotOwned": "label the server to have it deleted, or remove the claim's finalizer",
+}
+
+
+def decide(snapshot: Snapshot) -> Plan:
+    claim, node = snapshot.claim, snapshot.node
+    if claim.deleting:
+        plan = termination.decide(snapshot)
+    elif not claim.has(LAUNCHED):
+        plan = _launch(snapshot)
+    elif not claim.has(REGISTERED):
+        plan = _register(snapshot)
+    else:
+        plan = _follow_node(snapshot)
+    return attrs.evolve(
+        plan,
+        subjects=[claim, node] if node else [claim],
+        steps=[*_add_finalizer(claim), *plan.steps],
+        findings=list(_recorded_stage(claim, node)),
+        recheck=None if plan.recheck == math.inf else plan.recheck,
+    )
+
+
+def _add_finalizer(claim: Claim) -> Iterator[Step]:
+    if not claim.deleting and keys.FINALIZER not in claim.metadata.finalizers:
+        yield AddFinalizer(
+            target=claim,
+            finalizer=keys.FINALIZER,
+            reason="FinalizerMissing",
+            message=f"it gets the finalizer {keys.FINALIZER}",
+            minor=True,
+        )
+
+
+def _launch(snapshot: Snapshot) -> Plan:
+    claim, node_class, wait = snapshot.claim, snapshot.node_class, snapshot.next_launch
+    launched = readiness.read(claim.status.conditions, LAUNCHED)
+    left = _time_left(snapshot, LAUNCHED, snapshot.settings.launch_timeout)
+    if launched.status == "False":
+        return Plan(steps=[_give_up(claim, launched.reason, launched.message)])
+    if node_class is None:
+        message = f"HCloudNodeClass {claim.class_key} does not exist"
+        launched, wait = unknown(LAUNCHED, "NodeClassNotFound", message), None
+    elif not node_class.ready:
+        message = classes.why_unready(node_class)
+        launched, wait = unknown(LAUNCHED, "NodeClassNotReady", message), None
+    # After a restart there is one attempt even past the timeout, since it may find a server.
+    elif wait is None or wait <= 0 < left:
+        return Plan(steps=[Launch(target=claim, node_class=node_class)])
+    steps = set_conditions(claim, launched)
+    if left <= 0:
+        return Plan(steps=[*steps, _give_up(claim, launched.reason, launched.message)])
+    return Plan(steps=steps, recheck=min(left, wait or left))
+
+
+def record_launch(claim: Claim, result: Server | Condition) -> Plan:
+    """What to write once Hetzner has answered a `Launch`."""
+    if isinstance(result, Condition):
+        return Plan(steps=set_conditions(claim, result))
+    assert result.server_type
+    assert result.location
+    offering, steps = Offering(result.server_type, result.location.name), []
+    labels = {keys.CLASS: claim.class_key.name} | offering.labels
+    if not labels.items() <= claim.labels.items():
+        steps.append(_label(claim, labels, "Launch"))
+    capacity = {name: quantities.show(amount) for name, amount in offering.capacity.items()}
+    status = {
+        "providerID": f"{keys.PROVIDER}{result.id}",
+        "imageID": str(result.image.id) if result.image else None,
+        "capacity": capacity,
+        "allocatable": capacity,
+    }
+    return Plan(steps=steps + set_conditions(claim, true(LAUNCHED), status=status))
+
+
+def joined_node(snapshot: Snapshot) -> Node | None:
+    """The Node to register, if there is exactly one."""
+    nodes = snapshot.nodes
+    return nodes[0] if len(nodes) == 1 and not nodes[0].deleting else None
+
+
+def _register(snapshot: Snapshot) -> Plan:
+    claim, timeout = snapshot.claim, snapshot.settings.registration_timeout
+    if node := joined_node(snapshot):
+        steps = set_conditions(claim, true(REGISTERED), status={"nodeName": node.name})
+        if patch := joining.registration(claim, node):
+            message = f"it gets the labels, taints and finalizer of {claim.ref}"
+            register = Update(
+                target=node, changes=patch, kind=Patch.STRATEGIC, reason="Register", message=message
+            )
+            steps.insert(0, register)
+        return Plan(steps=steps)
+    if error := snapshot.boot_error:
+        message = f"Hetzner could not start the server: {error.code}: {error.message}"
+        return Plan(steps=[_give_up(claim, "LaunchFailed", message)])
+    registered = joining.NO_NODE
+    if len(snapshot.nodes) > 1:
+        listed = ", ".join(sorted(node.name for node in snapshot.nodes))
+        message = f"{listed} all have provider ID {claim.status.provider_id}"
+        registered = false(REGISTERED, "MultipleNodesFound", message)
+    steps = set_conditions(claim, registered)
+    # A change of the condition's status starts the timeout anew.
+    restarts = conditions.status_of(claim.status.conditions, REGISTERED) != registered.status
+    if (left := timeout if restarts else _time_left(snapshot, REGISTERED, timeout)) > 0:
+        return Plan(steps=steps, recheck=min(left, snapshot.recheck))
+    message = f"image {claim.status.image_id} did not join in {timeout:g}s: {registered.message}"
+    return Plan(steps=[*steps, _give_up(claim, "RegistrationFailed", message)])
+
+
+def _follow_node(snapshot: Snapshot) -> Plan:
+    claim, node = snapshot.claim, snapshot.node
+    if node and node.deleting:
+        message = f"{node.ref} is being deleted"
+        return Plan(steps=[Delete(target=claim, reason="NodeDeleted", message=message)])
+    steps = []
+    if not claim.has(INITIALIZED):
+        initialized = joining.initialization(claim, node)
+        if node and initialized.holds and node.labels.get(keys.INITIALIZED) != "true":
+            steps.append(_label(node, {keys.INITIALIZED: "true"}, "Initialize"))
+        steps += set_conditions(claim, initialized)
+    if snapshot.server_gone:
+        message = f"{claim.status.provider_id} no longer exists"
+        event = warning(claim, "ServerGone", message)
+        steps.append(Delete(target=claim, reason="ServerGone", message=message, event=event))
+    return Plan(steps=steps, recheck=snapshot.recheck)
+
+
+def may_have_lost_server(snapshot: Snapshot) -> bool:
+    """Whether to ask Hetzner if a registered claim's server is gone."""
+    node, node_class = snapshot.node, snapshot.node_class
+    if not snapshot.claim.has(REGISTERED) or (node and (node.ready or node.deleting)):
+        return False
+    # A token of another project finds no server, and no network either.
+    stored = node_class.status.conditions if node_class else ()
+    return conditions.status_of(stored, classes.NETWORK) != "False"
+
+
+def _label(target: Claim | Node, labels: dict[str, str], reason: str) -> Step:
+    changes, message = {"metadata": {"labels": labels}}, f"it is labelled {', '.join(labels)}"
+    return Update(target=target, changes=changes, reason=reason, message=message, minor=True)
+
+
+def _give_up(claim: Claim, reason: str, message: str) -> Step:
+    return GiveUp(
+        target=claim,
+        failure=false(HEALTHY, reason, message),
+        reason="GiveUp",
+        message=f"{reason}: {message}",
+        event=warning(claim, reason, message),
+    )
+
+
+def _time_left(snapshot: Snapshot, type_: str, timeout: float) -> float:
+    since = snapshot.claim.since(type_)
+    return timeout - (snapshot.now - since).total_seconds() if since else timeout
+
+
+def _recorded_stage(claim: Claim, node: Node | None) -> Iterator[Finding]:
+    """What the claim's own conditions say that it waits for."""
+    stored = claim.status.conditions
+    if claim.deleting:
+        seen = (conditions.read(stored, each) for each in (TERMINATING, VOLUMES_DETACHED, DRAINED))
+        reason, message = "Terminating", "it is being deleted"
+        if (last := next(filter(None, seen), None)) and not last.holds:
+            reason, message = last.reason, last.message
+        state = State.HELD if reason == "ServerNotOwned" else State.WAITING
+        advice, since = _ADVICE.get(reason, ""), claim.metadata.deletion_timestamp
+        yield Finding(claim.ref, state, reason, message, Effect.DELETE, advice, since)
+    elif unmet := readiness.first_unmet(stored, STARTUP):
+        message = unmet.message or f"not {unmet.type} yet"
+        advice, since = _ADVICE.get(unmet.reason, ""), claim.since(unmet.type)
+        yield Finding(claim.ref, State.WAITING, unmet.reason, message, advice=advice, since=since)
+    elif node is None:
+        lost, advice = joining.NO_NODE, "delete the NodeClaim to have its server deleted"
+        yield Finding(claim.ref, State.WAITING, lost.reason, lost.message, advice=advice)

@@ -1,0 +1,48 @@
+"""One claim at one moment. What only a later stage of its life needs has a default."""
+
+import math
+from collections.abc import Sequence
+from datetime import datetime
+
+import attrs
+
+from reconciler.features.hetzner.cloud.errors import CloudError
+from reconciler.features.hetzner.cloud.records import ActionError, Server
+from reconciler.features.hetzner.settings import HetznerSettings
+from reconciler.features.hetzner.standalone.workloads import Guards, Pod
+from reconciler.features.hetzner.views import Claim, Node, NodeClass, Pool
+
+
+@attrs.frozen(kw_only=True)
+class Snapshot:
+    claim: Claim
+    settings: HetznerSettings
+    now: datetime
+    node_class: NodeClass | None = None
+    nodes: Sequence[Node] = ()
+    """Every Node with the claim's provider ID. There should be only one."""
+    recheck: float = math.inf
+    """Seconds until Hetzner is due to be asked again."""
+
+    next_launch: float | None = None
+    """Seconds until a failed launch may be retried; None if none failed with this class."""
+    boot_error: ActionError | None = None
+    server_gone: bool = False
+    """Whether Hetzner, asked for the server's ID, said that there is none."""
+
+    pool: Pool | None = None
+    is_surge: bool = False
+    """Whether the claim that this one was to replace still exists."""
+    pods: Sequence[Pod] = ()
+    guards: Guards = attrs.field(factory=lambda: Guards(()))
+    volumes: Sequence[str] | None = None
+    """The volumes that have yet to detach from the drained Node; None if they were not read."""
+    servers: Sequence[Server] | CloudError | None = None
+    """The servers that are left to delete; None if Hetzner was not asked."""
+    servers_fresh: bool = False
+    """Whether Hetzner gave `servers` in this pass, and not in an earlier one."""
+
+    @property
+    def node(self) -> Node | None:
+        name = self.claim.status.node_name
+        return min(self.nodes, key=lambda node: node.name != name, default=None)

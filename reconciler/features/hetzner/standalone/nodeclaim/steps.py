@@ -1,0 +1,60 @@
+import attrs
+
+from reconciler.features.hetzner.standalone.workloads import Pod
+from reconciler.features.hetzner.views import Claim, Node, NodeClass
+from reconciler.kube.client import Client
+from reconciler.kube.conditions import Condition
+from reconciler.loop.findings import Effect
+from reconciler.loop.steps import Delete, Step
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Launch(Step):
+    """Adopt or create the claim's server, and record on the claim how that went."""
+
+    target: Claim
+    node_class: NodeClass
+    effect: Effect = Effect.UPDATE
+    reason: str = "Launch"
+    message: str = "a server is launched for it"
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class GiveUp(Delete):
+    """Delete a claim that never got a Node, which counts against its pool."""
+
+    target: Claim
+    failure: Condition
+    unchanged: bool = True
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class DeleteServer(Step):
+    target: Claim
+    server_id: int
+    effect: Effect = Effect.DELETE
+    reason: str = "DeleteServer"
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class DeleteNode(Step):
+    """It reads the Node back, since removing its finalizer next needs the new version."""
+
+    target: Node
+    effect: Effect = Effect.DELETE
+
+    async def send(self, api: Client) -> Node | None:
+        await api.delete(self.target)
+        node = await api.get(Node, self.target.key)
+        return node if node and node.uid == self.target.uid else None
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class RetryEviction(Step):
+    """An eviction that a PodDisruptionBudget is expected to refuse, and so is not pending."""
+
+    target: Pod
+    effect: None = None
+
+    async def send(self, api: Client) -> None:
+        await api.evict(self.target)

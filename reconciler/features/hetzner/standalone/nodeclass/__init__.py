@@ -1,0 +1,1 @@
+"""Keeps the status of each HCloudNodeClass: its four checks, and its resolved images."""

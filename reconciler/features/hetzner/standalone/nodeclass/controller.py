@@ -1,0 +1,65 @@
+from collections.abc import Iterable
+
+import attrs
+
+from reconciler.features.hetzner import classes
+from reconciler.features.hetzner.fleet import Fleet
+from reconciler.features.hetzner.standalone import userdata
+from reconciler.features.hetzner.standalone.nodeclass import decisions
+from reconciler.features.hetzner.standalone.nodeclass.decisions import Snapshot
+from reconciler.features.hetzner.views import CLASSES
+from reconciler.kube.objects import Key, now
+from reconciler.loop.applier import Applied
+from reconciler.loop.plan import Plan
+from reconciler.loop.reconciler import Reconciler
+from reconciler.telemetry.logs import log
+
+
+class NodeClassReconciler(Reconciler[Snapshot]):
+    def __init__(self, fleet: Fleet) -> None:
+        super().__init__(fleet.ctx, "hetzner-classes", CLASSES.kind)
+        self._fleet = fleet
+        self.controller.watch(fleet.classes)
+
+    def keys(self) -> Iterable[Key]:
+        return self._fleet.classes.stored_keys()
+
+    async def observe(self, key: Key) -> Snapshot | None:
+        fleet, evidence = self._fleet, self._fleet.evidence()
+        if (node_class := fleet.classes.get(key)) is None:
+            return None
+        facts = await evidence.about(node_class) if fleet.settings.has_token else None
+        new_secret = fleet.switches_secret(node_class)
+        return Snapshot(
+            node_class=node_class,
+            facts=facts,
+            user_data=classes.presumed_user_data(node_class, new_secret=new_secret),
+            new_secret=new_secret,
+            conclusive=not evidence.failed,
+            now=now(),
+            poll=fleet.settings.poll,
+            recheck=evidence.recheck,
+        )
+
+    def decide(self, snapshot: Snapshot) -> Plan:
+        return decisions.decide(snapshot)
+
+    async def confirm(self, snapshot: Snapshot, plan: Plan) -> Snapshot:
+        """Only the leader reads the user data, since a viewer may read no Secret."""
+        if plan.paused:
+            return snapshot
+        node_class = snapshot.node_class
+        # A token file that has become unreadable is a failure to put on record.
+        facts = snapshot.facts or await self._fleet.evidence().about(node_class)
+        user_data, _ = await userdata.read(self.ctx.api, node_class)
+        return attrs.evolve(snapshot, facts=facts, user_data=user_data, conclusive=True)
+
+    async def apply(self, snapshot: Snapshot, plan: Plan) -> Applied:
+        applied = await super().apply(snapshot, plan)
+        if applied.done:
+            before, after = snapshot.node_class, decisions.validated(snapshot)
+            if after.images != before.images:
+                log.info("resolved images", images=after.images, before=before.images)
+            if not after.ready:
+                log.warning("a class is not ready", why=classes.why_unready(after))
+        return applied

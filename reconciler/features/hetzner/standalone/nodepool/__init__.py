@@ -1,0 +1,1 @@
+"""Keeps each NodePool at its size, and replaces its drifted and expired nodes."""

@@ -1,0 +1,105 @@
+"""Decides a pool's next steps: advance what is under way, keep its size, start replacements."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from reconciler.features.hetzner import findings, keys, readiness
+from reconciler.features.hetzner.standalone.nodepool import failures, pools, replacements
+from reconciler.features.hetzner.standalone.nodepool.draft import Draft
+from reconciler.features.hetzner.standalone.nodepool.failures import RollFailures
+from reconciler.features.hetzner.standalone.nodepool.planner import RESUME, Planner
+from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
+from reconciler.features.hetzner.views import DRIFTED, HEALTHY, REGISTERED
+from reconciler.kube import conditions
+from reconciler.kube.conditions import Condition
+from reconciler.kube.events import Event, warning
+from reconciler.loop.findings import Finding, State
+from reconciler.loop.plan import Plan
+from reconciler.loop.steps import Step, Update, UpdateStatus
+
+
+def decide(snapshot: Snapshot) -> Plan:
+    draft = Draft(failures=failures.read(snapshot.pool, snapshot.node_class))
+    if not snapshot.pool.deleting:
+        replacements.advance(snapshot, draft)
+        planner = Planner(snapshot, draft)
+        planner.scale()
+        planner.replace()
+    waits = ((moment - snapshot.now).total_seconds() for moment in draft.moments if moment)
+    return Plan(
+        subjects=[snapshot.pool],
+        # The record comes first, so that a failure is counted before its traces are removed.
+        steps=[*_annotate(snapshot, draft.failures), *_update_status(snapshot), *draft.steps],
+        findings=[*_invalid(snapshot), *draft.findings, *_roll_findings(snapshot, draft)],
+        events=[
+            Event(member.claim, "DisruptionBlocked", blocker.message)
+            for member in snapshot.members
+            if (blocker := draft.blockers.get(member.claim.name))
+            and blocker.reason not in ("Replacing", "Paused")
+        ],
+        recheck=min([snapshot.recheck, *(wait for wait in waits if wait > 0)]),
+    )
+
+
+def _annotate(snapshot: Snapshot, record: RollFailures) -> Iterator[Step]:
+    pool, wanted = snapshot.pool, {keys.ROLL: record.annotation()}
+    if stamp := snapshot.pool_hash:
+        wanted |= {keys.HASH: stamp[0], keys.HASH_VERSION: stamp[1]}
+    if changes := {k: value for k, value in wanted.items() if pool.annotations.get(k) != value}:
+        pauses = keys.ROLL in changes and record.paused
+        yield Update(
+            target=pool,
+            changes={"metadata": {"annotations": changes}},
+            reason="AnnotationsOutdated",
+            message=f"{', '.join(changes)} is brought up to date",
+            minor=True,
+            event=warning(pool, "RollPaused", record.last_failure) if pauses else None,
+        )
+
+
+def _update_status(snapshot: Snapshot) -> Iterator[Step]:
+    pool, sizes = snapshot.pool, [m.node.status.capacity for m in snapshot.alive if m.node]
+    status = pools.status(pool, snapshot.node_class, sizes, _health(snapshot), snapshot.now)
+    if status != pool.status:
+        patch = msgspec.to_builtins(status)
+        patch["resources"] = dict.fromkeys(pool.status.resources) | status.resources
+        yield UpdateStatus(target=pool, status=patch)
+
+
+def _health(snapshot: Snapshot) -> Condition | None:
+    """Only the leader remembers launches, but the first success can be read from the claims."""
+    if snapshot.launches.health or conditions.find(snapshot.pool.status.conditions, HEALTHY):
+        return snapshot.launches.health
+    ours = (m.claim for m in snapshot.members if keys.REVISION in m.claim.annotations)
+    return readiness.true(HEALTHY) if any(claim.has(REGISTERED) for claim in ours) else None
+
+
+def _invalid(snapshot: Snapshot) -> Iterator[Finding]:
+    pool = snapshot.pool
+    for each in pools.conditions_of(pool, snapshot.node_class, snapshot.now):
+        # A class that exists speaks for itself.
+        if not each.holds and (each.type == pools.VALIDATED or snapshot.node_class is None):
+            yield Finding(
+                pool.ref,
+                State.INVALID,
+                each.reason,
+                each.message,
+                advice="correct the pool; no node of it is touched until then",
+                since=conditions.since(pool.status.conditions, each.type),
+            )
+
+
+def _roll_findings(snapshot: Snapshot, draft: Draft) -> Iterator[Finding]:
+    pool = snapshot.pool
+    if draft.failures.paused:
+        message = f"new nodes are failing; the last was {draft.failures.last_failure}"
+        yield Finding(pool.ref, State.HELD, "RollPaused", message, advice=RESUME)
+    for member in draft.due:
+        claim = member.claim
+        if why := member.due(snapshot.now):
+            yield findings.replacement(claim, why, draft.images.get(claim.name))
+        if blocker := draft.blockers.get(claim.name):
+            yield blocker.finding(claim.ref, claim.since(DRIFTED))
+    if draft.due:
+        yield findings.rolling(pool, draft.allowed, due=len(draft.due), total=len(snapshot.regular))

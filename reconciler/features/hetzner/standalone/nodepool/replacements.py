@@ -1,0 +1,136 @@
+"""The steps of one replacement: begin it, and then go on, finish, or call it off."""
+
+from collections.abc import Sequence
+
+import attrs
+
+from reconciler.features.hetzner import keys, marks, readiness
+from reconciler.features.hetzner.standalone.nodepool.draft import Blocker, Draft
+from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
+from reconciler.features.hetzner.standalone.steps import set_conditions, taint
+from reconciler.features.hetzner.views import DISRUPTION, DRIFTED, STARTUP, Claim
+from reconciler.kube.conditions import Condition
+from reconciler.kube.events import Event, warning
+from reconciler.kube.objects import JSON
+from reconciler.kube.taints import has_taint
+from reconciler.loop.findings import State
+from reconciler.loop.steps import Create, Delete, Step, Update
+
+
+def begin(old: Member, successor: str, reason: str, body: JSON | None = None) -> list[Step]:
+    """Taint the old node and name its successor; with `body`, create that in between."""
+    steps = taint(old.node, "Replacing") if old.node else []
+    if body:
+        message = f"it is to replace {old.claim.name}"
+        steps.append(Create(view=Claim, body=body, reason="Replacing", message=message, minor=True))
+    # Last, so that a named successor that does not exist is one that failed.
+    word = reason if reason == "Expired" else DRIFTED
+    named = Condition(DISRUPTION, "True", word, marks.REPLACED_BY + successor)
+    steps += set_conditions(old.claim, named)
+    return _ending_with(steps, Event(old.claim, "Replacing", f"{reason}: launching {successor}"))
+
+
+def _finish(old: Claim, successor: str) -> Step:
+    message = f"{successor} is ready; draining"
+    event = Event(old, "Replaced", message)
+    return Delete(
+        target=old, unchanged=True, reason="Replaced", message=message, minor=True, event=event
+    )
+
+
+def _call_off(old: Member, surge: Claim | None, why: str) -> list[Step]:
+    reason = "ReplacementCalledOff"
+    # First, or the new claim's deletion would look like a failure of its own.
+    steps = set_conditions(old.claim, drop=[DISRUPTION])
+    if surge:
+        message = f"the replacement of {old.claim.name} is called off: {why}"
+        steps.append(Delete(target=surge, reason=reason, message=message))
+    if old.node and _is_tainted(old):
+        changes, message = marks.untainted(old.node), "it goes back into service"
+        steps.append(
+            Update(target=old.node, changes=changes, reason=reason, message=message, minor=True)
+        )
+    return _ending_with(steps, warning(old.claim, reason, why))
+
+
+def _ending_with(steps: Sequence[Step], event: Event) -> list[Step]:
+    return [*steps[:-1], attrs.evolve(steps[-1], event=event)]
+
+
+def is_under_way(old: Member, snapshot: Snapshot) -> bool:
+    """Whether a replacement of it is under way, or has left something behind."""
+    return old.claim.uid in snapshot.surges or old.claim.has(DISRUPTION) or _is_tainted(old)
+
+
+def _is_tainted(old: Member) -> bool:
+    return old.node is not None and has_taint(old.node.spec.taints, keys.DISRUPTED)
+
+
+def advance(snapshot: Snapshot, draft: Draft) -> None:
+    class_paused = snapshot.node_class is not None and snapshot.node_class.paused
+    for old in snapshot.regular:
+        if not is_under_way(old, snapshot):
+            continue
+        surge = snapshot.surges.get(old.claim.uid)
+        if class_paused or old.paused or (surge and surge.paused):
+            draft.blockers[old.claim.name] = Blocker(
+                State.PAUSED, "Paused", "its replacement is paused"
+            )
+        elif surge:
+            _follow(old, surge, snapshot, draft)
+        elif name := marks.successor(old.claim):
+            _lost(old, name, snapshot, draft)
+        else:
+            draft.steps += _call_off(old, None, "no replacement is under way")
+
+
+def _follow(old: Member, surge: Member, snapshot: Snapshot, draft: Draft) -> None:
+    new, due = surge.claim, old.due(snapshot.now)
+    deadline = (new.metadata.creation_timestamp or snapshot.now) + snapshot.timeout
+
+    def fail(why: str, *, pause: bool = False) -> None:
+        if _is_current(new, snapshot):
+            draft.failures = draft.failures.after_failure(new.name, why, pause=pause)
+        draft.steps += _call_off(old, new, f"{new.name}: {why}")
+
+    if due is None or old.pinned:
+        draft.steps += _call_off(old, new, "it is no longer to be replaced")
+    elif new.name in draft.failures.failed:
+        draft.steps += _call_off(old, new, f"{new.name} has failed")
+    elif surge.drift and surge.drift.confirmed:
+        fail(f"{surge.drift.reason} from the start: {surge.drift.detail}", pause=True)
+    elif not surge.serving and snapshot.now >= deadline:
+        fail(f"not ready in {snapshot.timeout.total_seconds():g}s: {_holdup(new)}")
+    elif marks.successor(old.claim) != new.name or (old.node and not _is_tainted(old)):
+        draft.steps += begin(old, new.name, due.reason)
+    elif not surge.serving:
+        draft.moments.append(deadline)
+        message = f"{new.name} is to replace it, and is not ready yet: {_holdup(new)}"
+        draft.blockers[old.claim.name] = Blocker(State.WAITING, "Replacing", message)
+    elif surge.seen_running and not surge.drift and due.confirmed:
+        draft.failures = draft.failures.after_success()
+        draft.steps.append(_finish(old.claim, new.name))
+    else:
+        message = f"{new.name} is ready, but Hetzner has yet to confirm both servers"
+        draft.blockers[old.claim.name] = Blocker(State.WAITING, "Unconfirmed", message)
+
+
+def _lost(old: Member, name: str, snapshot: Snapshot, draft: Draft) -> None:
+    """The new claim was given up on, or somebody deleted it."""
+    ending = next((each.claim for each in snapshot.members if each.claim.name == name), None)
+    remembered = snapshot.launches.latest.get(name)
+    why = f"it was deleted: {_holdup(ending)}" if ending else "it was deleted"
+    if remembered and not remembered.holds:
+        why = str(remembered)
+    if ending is None or _is_current(ending, snapshot):
+        draft.failures = draft.failures.after_failure(name, why)
+    draft.steps += _call_off(old, None, f"{name}: {why}")
+
+
+def _is_current(new: Claim, snapshot: Snapshot) -> bool:
+    """A claim made before the latest edit says nothing about the specs as they are now."""
+    return new.annotations.get(keys.REVISION) == snapshot.revision
+
+
+def _holdup(new: Claim) -> str:
+    return str(readiness.first_unmet(new.status.conditions, STARTUP) or "its Node is not Ready")

@@ -1,0 +1,1 @@
+"""Lets a deleted Node go whose NodeClaim went without us."""

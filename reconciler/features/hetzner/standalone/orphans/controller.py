@@ -1,0 +1,71 @@
+import asyncio
+from collections.abc import Iterable
+from datetime import timedelta
+
+from reconciler.features.hetzner import keys
+from reconciler.features.hetzner.cloud.errors import CloudError
+from reconciler.features.hetzner.standalone.cluster import Cluster
+from reconciler.features.hetzner.standalone.orphans import decisions
+from reconciler.features.hetzner.standalone.orphans.decisions import Snapshot
+from reconciler.features.hetzner.standalone.orphans.steps import DeleteOrphan, NotOrphaned
+from reconciler.features.hetzner.views import Claim, Node
+from reconciler.kube.objects import Key, now
+from reconciler.loop.applier import Applied
+from reconciler.loop.plan import Plan
+from reconciler.loop.reconciler import Reconciler
+from reconciler.loop.steps import Step
+from reconciler.telemetry.logs import log
+
+_SERVERS = Key("", "servers")
+
+
+class OrphanReconciler(Reconciler[Snapshot]):
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster.fleet.ctx, "hetzner-orphans", "Server", first_retry=5)
+        self._cluster = cluster
+        self._first_seen: dict[int, float] = {}
+        self.controller.needs(cluster.fleet.claims, cluster.nodes, cluster.fleet.classes)
+
+    def start(self) -> None:
+        self.controller.wake(_SERVERS)
+
+    def keys(self) -> Iterable[Key]:
+        return [_SERVERS]
+
+    async def observe(self, key: Key) -> Snapshot:
+        cluster, settings = self._cluster, self._cluster.settings
+        evidence, found = cluster.fleet.evidence(), None
+        if not isinstance(listed := (await evidence.servers()).value, CloudError):
+            before = now() - timedelta(seconds=settings.orphan_age)
+            found = decisions.orphans(listed.values(), cluster.fleet.claims, cluster.nodes, before)
+        clock = asyncio.get_running_loop().time()
+        return Snapshot(
+            orphans=found,
+            orphaned_for={id: clock - seen for id, seen in self._first_seen.items()},
+            orphan_age=settings.orphan_age,
+            delete=settings.delete_orphans,
+            recheck=evidence.recheck,
+        )
+
+    def decide(self, snapshot: Snapshot) -> Plan:
+        return decisions.decide(snapshot)
+
+    async def apply(self, snapshot: Snapshot, plan: Plan) -> Applied:
+        if snapshot.orphans is not None:
+            known, clock = self._first_seen, asyncio.get_running_loop().time()
+            self._first_seen = {each.id: known.get(each.id, clock) for each in snapshot.orphans}
+            for server in (each for each in snapshot.orphans if each.id not in known):
+                log.warning("a server has no claim and no Node", server=server.id, host=server.name)
+        return await super().apply(snapshot, plan)
+
+    async def take(self, step: Step) -> None:
+        assert isinstance(step, DeleteOrphan)
+        api, cloud = self.ctx.api, self._cluster.fleet.cloud
+        server = await cloud.server(step.server_id)
+        if server is None or server.labels.get(keys.CLUSTER) != self._cluster.settings.cluster_name:
+            raise NotOrphaned
+        claims, nodes = await api.list(Claim), await api.list(Node)
+        if not decisions.orphans([server], claims, nodes, server.created):
+            raise NotOrphaned
+        await cloud.delete_server(server.id)
+        log.warning("deleted an orphaned server", server=server.id, host=server.name)

@@ -1,0 +1,55 @@
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+
+import attrs
+
+from reconciler.features.hetzner import keys
+from reconciler.features.hetzner.cloud.records import Server
+from reconciler.features.hetzner.standalone.orphans.steps import DeleteOrphan
+from reconciler.features.hetzner.views import Claim, Node
+from reconciler.loop.findings import Effect, Finding, State
+from reconciler.loop.plan import Plan
+
+_REASON = "OrphanedServer"
+
+
+@attrs.frozen(kw_only=True)
+class Snapshot:
+    orphans: Sequence[Server] | None
+    """None if Hetzner did not answer."""
+    orphaned_for: Mapping[int, float]
+    """Seconds since the leader first saw each server as an orphan."""
+    orphan_age: float
+    delete: bool
+    recheck: float
+
+
+def orphans(
+    servers: Iterable[Server], claims: Iterable[Claim], nodes: Iterable[Node], before: datetime
+) -> list[Server]:
+    """The servers, created `before` then, that have neither a claim nor a Node."""
+    by_name = {claim.name: claim.status.provider_id for claim in claims}
+    known = {*by_name.values(), *(node.spec.provider_id for node in nodes)}
+    return [
+        server
+        for server in servers
+        if f"{keys.PROVIDER}{server.id}" not in known
+        and server.labels.get(keys.CLAIM) not in by_name
+        and server.created <= before
+    ]
+
+
+def decide(snapshot: Snapshot) -> Plan:
+    steps, findings = [], []
+    for server in snapshot.orphans or ():
+        name = f"server {server.id} ({server.name})"
+        message = f"{name} has our cluster label, but no claim and no Node"
+        if not snapshot.delete:
+            advice = "delete it at Hetzner, or set RECONCILER_HETZNER_DELETE_ORPHANS"
+            findings.append(Finding(None, State.HELD, _REASON, message, advice=advice))
+        # An old server may have lost its claim a moment ago, so its age alone is not enough.
+        elif snapshot.orphaned_for.get(server.id, -1) < snapshot.orphan_age:
+            findings.append(Finding(None, State.WAITING, _REASON, message, Effect.DELETE))
+        else:
+            steps.append(DeleteOrphan(server_id=server.id, reason=_REASON, message=message))
+    return Plan(steps=steps, findings=findings, recheck=snapshot.recheck)
