@@ -195,7 +195,7 @@ PAUSE = {"annotations": {PAUSED: "true"}}
         ({"claim": MARKED, "found": None}, [{keys.HASH: "1", keys.DRIFT: None}]),
         ({"claim": MARKED, "found": Drift("NetworkDrift", "", confirmed=False)}, None),
         ({"found": None}, None),
-        ({"claim": claim(**PAUSE)}, "Paused"),
+        ({"claim": claim(annotations={**claim().annotations, PAUSED: "true"})}, "Paused"),
         ({"pool": pool(meta=PAUSE)}, "Paused"),
         ({"node_class": node_class(meta=PAUSE)}, "Paused"),
         ({"node_class": node_class(ready="False")}, "NodeClassNotReady"),

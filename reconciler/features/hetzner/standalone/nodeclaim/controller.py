@@ -14,7 +14,6 @@ from reconciler.features.hetzner.standalone.nodeclaim.steps import (
     DeleteServer,
     GiveUp,
     Launch,
-    RetryEviction,
 )
 from reconciler.features.hetzner.standalone.steps import SetConditions
 from reconciler.features.hetzner.standalone.workloads import Guards
@@ -166,7 +165,7 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
         refusals: dict[Step, errors.ApiError] = {
             step: error
             for step, error in applied.failed.items()
-            if isinstance(step, Evict | RetryEviction) and isinstance(error, errors.ApiError)
+            if isinstance(step, Evict) and isinstance(error, errors.ApiError)
         }
         if refusals:
             # A refused eviction is routine, and the plan's own retry asks again.

@@ -85,7 +85,8 @@ def _launch(snapshot: Snapshot) -> Plan:
         launched, wait = unknown(LAUNCHED, "NodeClassNotReady", message), None
     # After a restart there is one attempt even past the timeout, since it may find a server.
     elif wait is None or wait <= 0 < left:
-        return Plan(steps=[Launch(target=claim, node_class=node_class)])
+        blocker = "a retry succeeds" if launched.reason == "LaunchFailed" else ""
+        return Plan(steps=[Launch(target=claim, node_class=node_class, blocker=blocker)])
     steps = set_conditions(claim, launched)
     if left <= 0:
         return Plan(steps=[*steps, _give_up(claim, launched.reason, launched.message)])

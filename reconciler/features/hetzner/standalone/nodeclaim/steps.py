@@ -1,6 +1,5 @@
 import attrs
 
-from reconciler.features.hetzner.standalone.workloads import Pod
 from reconciler.features.hetzner.views import Claim, Node, NodeClass
 from reconciler.kube.client import Client
 from reconciler.kube.conditions import Condition
@@ -47,14 +46,3 @@ class DeleteNode(Step):
         await api.delete(self.target)
         node = await api.get(Node, self.target.key)
         return node if node and node.uid == self.target.uid else None
-
-
-@attrs.frozen(kw_only=True, eq=False)
-class RetryEviction(Step):
-    """An eviction that a PodDisruptionBudget is expected to refuse, and so is not pending."""
-
-    target: Pod
-    effect: None = None
-
-    async def send(self, api: Client) -> None:
-        await api.evict(self.target)

@@ -14,7 +14,6 @@ from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Snapshot
 from reconciler.features.hetzner.standalone.nodeclaim.steps import (
     DeleteNode,
     DeleteServer,
-    RetryEviction,
 )
 from reconciler.features.hetzner.standalone.steps import set_conditions, taint
 from reconciler.features.hetzner.views import (
@@ -31,14 +30,13 @@ from reconciler.features.hetzner.views import (
 from reconciler.kube import errors
 from reconciler.kube.conditions import Condition
 from reconciler.kube.events import warning
-from reconciler.kube.objects import timestamp
+from reconciler.kube.objects import Key, timestamp
 from reconciler.loop.findings import Effect
 from reconciler.loop.plan import Plan, Retry
 from reconciler.loop.steps import Delete, Evict, RemoveFinalizer, Step, Update
 
 _POLL_SECONDS = 5
 _EVICTION_RETRY = Retry(0.1, 10)
-_REFUSED = " cannot be evicted: "
 
 
 def decide(snapshot: Snapshot) -> Plan:
@@ -80,7 +78,7 @@ def record_eviction_refusals(
     """`claim` is as the pass has left it."""
     step, error = min(refusals.items(), key=lambda each: str(each[0].ref))
     assert step.ref
-    draining = _draining(snapshot, f"pod {step.ref.key}{_REFUSED}{error.message}")
+    draining = _draining(snapshot, _refusal(step.ref.key) + error.message)
     return Plan(steps=set_conditions(claim, draining))
 
 
@@ -118,6 +116,10 @@ def _earliest_end(snapshot: Snapshot) -> datetime:
     return (snapshot.claim.since(DRAINED) or snapshot.now) + shortest
 
 
+def _refusal(pod: Key) -> str:
+    return f"pod {pod} cannot be evicted: "
+
+
 def _draining(snapshot: Snapshot, otherwise: str) -> Condition:
     obstacle = snapshot.guards.obstacle(_drain(snapshot).remaining, snapshot.now)
     return unknown(DRAINED, "Draining", obstacle.message if obstacle else otherwise)
@@ -137,11 +139,13 @@ def _remove_pods(snapshot: Snapshot, first: Sequence[Step]) -> Plan:
         )
         for pod, grace in pods.delete
     ]
+    recorded = readiness.read(claim.status.conditions, DRAINED).message
     for pod in pods.evict:
         # The server has the last word on a budget, so we ask even where we expect a refusal.
-        expect_refusal = snapshot.guards.obstacle([pod], now) is not None
+        in_the_way = snapshot.guards.obstacle([pod], now) or _refusal(pod.key) in recorded
         steps.append(
-            (RetryEviction if expect_refusal else Evict)(
+            Evict(
+                blocker="the API server allows it" if in_the_way else "",
                 target=pod,
                 reason="Draining",
                 message=f"it is evicted, since {claim.ref} is being deleted",
@@ -149,10 +153,12 @@ def _remove_pods(snapshot: Snapshot, first: Sequence[Step]) -> Plan:
                 tolerate=(errors.Stale,),
             )
         )
-    recorded = readiness.read(claim.status.conditions, DRAINED).message
-    still_refused = pods.evict and _REFUSED in recorded
+    still_refused = any(_refusal(pod.key) in recorded for pod in pods.evict)
     otherwise = recorded if still_refused else "waiting for its pods to end"
-    steps += set_conditions(claim, _draining(snapshot, otherwise))
+    # A refusal is recorded in its place, unless we can name the obstacle ourselves.
+    after = first if snapshot.guards.obstacle(pods.remaining, now) else None
+    draining = set_conditions(claim, _draining(snapshot, otherwise))
+    steps += [attrs.evolve(step, after=after) for step in draining]
     moments = (moment for moment in (pods.recheck, _earliest_end(snapshot)) if moment)
     waits = [(moment - now).total_seconds() for moment in moments if moment > now]
     return Plan(steps=steps, recheck=min(waits, default=None), retry=_EVICTION_RETRY)
@@ -181,7 +187,11 @@ def _delete_servers(snapshot: Snapshot, first: Sequence[Step]) -> Plan:
             return Plan(steps=steps, events=events, recheck=snapshot.settings.poll)
         if server.status != "deleting":
             message = f"its server {server.id} is deleted"
-            steps.append(DeleteServer(target=claim, server_id=server.id, message=message))
+            failed = readiness.read(claim.status.conditions, TERMINATING).reason == "DeleteFailed"
+            blocker = "Hetzner accepts the request" if failed else ""
+            steps.append(
+                DeleteServer(target=claim, server_id=server.id, message=message, blocker=blocker)
+            )
     return Plan(steps=steps + set_conditions(claim, true(TERMINATING)), recheck=_POLL_SECONDS)
 
 
