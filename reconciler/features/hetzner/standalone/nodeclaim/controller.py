@@ -73,6 +73,8 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
         )
         if claim.deleting:
             return await self._observe_deleted(snapshot)
+        if claim.has(LAUNCHED) and not decisions.may_have_lost_server(snapshot):
+            return snapshot  # It needs no class, so an unreadable one must not hold it up.
         node_class = self._fleet.classes.get(claim.class_key)
         snapshot = attrs.evolve(snapshot, node_class=node_class)
         if (failed := self._next_launch.get(key)) and failed[1] == node_class:
