@@ -10,6 +10,7 @@ from fakes.collector import FakeCollector
 from fakes.hetzner import Fault
 from fakes.hetzner.project import ROOT_PASSWORD
 from fakes.waiting import eventually
+from reconciler.kube.objects import PAUSED
 from tests.e2e.hetzner.builders import (
     cloud_writes,
     condition,
@@ -24,6 +25,7 @@ from tests.e2e.hetzner.builders import (
     settled,
     with_effect,
 )
+from tests.e2e.outcomes import pause
 
 USER_DATA = "join-token-of-the-cluster"
 
@@ -76,6 +78,25 @@ async def test_a_kill_a_lost_answer_and_a_late_list_each_leave_one_server(fleet,
     assert cloud_writes(fleet)[-1].status == 409
     labels = (await fleet.kube.get("NodeClaim", name))["metadata"]["labels"]
     assert labels["node.kubernetes.io/instance-type"] == "cx33"
+
+
+@pytest.mark.slow
+async def test_a_claim_that_is_paused_during_its_launch_gets_no_server(fleet, start, kube):
+    await fleet.add_class()
+    await fleet.add_pool(replicas=1)
+    lookup = fleet.api.inject(Fault("GET /servers.*nodeclaim", hold=True, times=1))
+    service = await start("standalone")
+    await eventually(lookup.hit.is_set)
+    (name,) = names(await kube.list("NodeClaim"))
+    await pause(kube, "NodeClaim", name)
+    await polls(fleet, 1)
+    lookup.lift()
+    await service.idle()
+    await polls(fleet)
+    assert cloud_writes(fleet) == []
+
+    await kube.patch("NodeClaim", name, {"metadata": {"annotations": {PAUSED: None}}})
+    await settled(fleet, 1)
 
 
 async def test_only_servers_with_our_cluster_label_are_ever_deleted(fleet, start, kube):

@@ -23,6 +23,7 @@ from reconciler.features.hetzner.standalone.nodeclaim import placement
 from reconciler.features.hetzner.standalone.nodeclaim.actions import Actions
 from reconciler.features.hetzner.views import LAUNCHED, Claim, NodeClass
 from reconciler.kube.conditions import Condition
+from reconciler.kube.errors import Paused
 from reconciler.kube.objects import JSON
 from reconciler.settings import Secret
 from reconciler.telemetry.logs import log
@@ -112,6 +113,9 @@ class Launcher:
             if spread:
                 group = group or await placement.group_with_room(self._cloud, self._name, full)
                 body["placement_group"] = group
+            # The reads above and the wait for our turn take long enough for a pause to arrive.
+            if (newer := self._cluster.fleet.ctx.newer(claim)) and newer.paused:
+                raise Paused(f"{claim.ref} was paused during its launch")
             try:
                 created = await self._cloud.create_server(body)
             except errors.NoCapacity:
