@@ -184,6 +184,7 @@ class Service:
         for name, feature in runtime.features.items():
             with flow(name):
                 self._spawn(name, feature.lead())
+                self._spawn(f"{name} blocked writes", feature.ctx.blocked.run())
                 self._reconciling += [self._spawn(c.name, c.run()) for c in feature.ctx.controllers]
 
     async def _drain(self) -> None:

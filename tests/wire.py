@@ -52,7 +52,7 @@ class Wire:
 
     def start(self):
         ctx = self.ctx
-        parts = [*ctx.informers, *ctx.controllers, *ctx.rivals, ctx.events]
+        parts = [*ctx.informers, *ctx.controllers, *ctx.rivals, ctx.events, ctx.blocked]
         self.tasks += [asyncio.create_task(part.run()) for part in parts]
 
     async def synced(self):

@@ -28,6 +28,7 @@ subjects:
     namespace: reconciler-system
 ---
 # Cluster-wide, because an Event lives in the namespace of the object it is about.
+# `list` is for `reconciler status`, when it is run in the pod.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -35,7 +36,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create, list, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

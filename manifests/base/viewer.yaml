@@ -8,6 +8,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, namespaces, nodes, pods, serviceaccounts, services]
     verbs: [get, list, watch]
+  # The leader reports here the writes that keep failing.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   - apiGroups: [apps]
     resources: [daemonsets, deployments, replicasets, statefulsets]
     verbs: [get, list, watch]

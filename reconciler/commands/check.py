@@ -22,11 +22,13 @@ from reconciler.loop.rival import Rival
 from reconciler.wiring import Runtime
 
 _EXAMPLES = 3
+_WITHOUT_EVENTS = "`status` cannot show which writes keep failing; manifests/base grants it"
 
 
 def base_rights(runtime: Runtime) -> Iterator[Right]:
     if not runtime.settings.dry_run:
         yield Right(EVENTS, ("create", "patch"))
+        yield Right(EVENTS, ("list",), optional=_WITHOUT_EVENTS)
         if runtime.settings.leader_election:
             yield Right(LEASES, ("get", "create", "update"), namespace=runtime.namespace)
 

@@ -10,6 +10,7 @@ import aiohttp
 import msgspec
 
 from reconciler.kube import errors
+from reconciler.kube.managed_fields import OURS
 from reconciler.kube.objects import JSON, PAUSED, Key, Object, Ref, Resource, V, View
 from reconciler.kube.selectors import EVERYTHING, Field, Selector
 from reconciler.kube.transport import Guard, Query, Request, Transport
@@ -189,7 +190,7 @@ class Client:
     async def apply(self, view: type[V], body: JSON, *, dry_run: bool = False) -> V:
         """Server-side apply, forced."""
         resource, key = view.resource, _key_of(body)
-        query = [("fieldManager", "reconciler"), ("force", "true")]
+        query = [("fieldManager", OURS), ("force", "true")]
         request = Request("PATCH", resource.path(*key), query, _typed(resource, body), Patch.APPLY)
         return await self._store(view, key, request, dry_run=dry_run)
 

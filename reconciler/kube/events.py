@@ -101,14 +101,12 @@ class Recorder:
 
     def record(self, event: Event) -> bool:
         """Whether it was queued: it is not if it was said before, or if there are too many."""
-        obj, type_ = event.object, "Warning" if event.warning else "Normal"
-        said = _Occurrence(obj.ref, obj.uid, type_, event.reason, event.message[:_MAX_MESSAGE])
-        topic = None
+        said, topic = _occurrence(event), None
         if event.once:
             topic = said if event.occasion is None else said._replace(message=event.occasion)
             if self._said.get(topic):
                 return False
-        if self._queue.full() or not self._spend(obj.uid):
+        if self._queue.full() or not self._spend(said.uid):
             metrics.EVENTS_DROPPED.inc()
             return False
         if topic:
@@ -161,6 +159,16 @@ def _namespace_is_going(error: errors.Failure) -> bool:
     causes = error.causes if isinstance(error, errors.ApiError) else ()
     terminating = any(cause.reason == "NamespaceTerminating" for cause in causes)
     return terminating or isinstance(error, errors.NotFound)
+
+
+def _occurrence(event: Event) -> _Occurrence:
+    obj, type_ = event.object, "Warning" if event.warning else "Normal"
+    return _Occurrence(obj.ref, obj.uid, type_, event.reason, event.message[:_MAX_MESSAGE])
+
+
+def event_body(event: Event, at: datetime, suffix: str) -> JSON:
+    """For an Event that its writer keeps up to date itself. `suffix` ends its name."""
+    return _body(_occurrence(event), at, suffix)
 
 
 def _body(event: _Occurrence, at: datetime, suffix: str) -> JSON:

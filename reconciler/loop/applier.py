@@ -28,12 +28,14 @@ class Outdated(Exception):
 
 @attrs.define
 class Applied:
-    """What became of a plan. A step that is in neither mapping has not changed anything."""
+    """What became of a plan. A step that is neither done nor failed has changed nothing."""
 
     done: dict[Step, Object | None] = attrs.field(factory=dict)
     """Each with what it returned."""
     failed: dict[Step, errors.Failure] = attrs.field(factory=dict)
     """Without those whose failure was tolerated."""
+    damped: dict[Step, float] = attrs.field(factory=dict)
+    """Left out for making no progress, each with the seconds until it may be taken."""
     cut_short: bool = False
     """Steps are left that a new decision may take at once."""
 
@@ -44,6 +46,7 @@ class Applier:
     def __init__(self, ctx: Context, plan: Plan, take: Take) -> None:
         self._ctx = ctx
         self._plan = plan
+        self._owner = plan.owner
         self._take = take
         self._applied = Applied()
         self._unmet: set[Step] = set()
@@ -57,6 +60,7 @@ class Applier:
             return self._applied
         for event in self._plan.events:
             self._say(attrs.evolve(event, once=True))
+        self._notice_churn()
         held = self._plan.held_by_pause()
         for batch in _batches(self._plan.steps):
             after = batch[0].after
@@ -70,6 +74,13 @@ class Applier:
                 if not await self._send(wave):
                     break
         return self._applied
+
+    def _notice_churn(self) -> None:
+        """A key runs only once the stores show its last pass, so absence means something here."""
+        if any(step.generates_name for step in self._plan.steps):
+            newest = self._ctx.damper.newest_created(self._owner)
+            if newest and not self._ctx.has(newest):
+                self._ctx.damper.vanished(self._owner)
 
     def _superseded(self, wave: Sequence[Step]) -> bool:
         """Whether the stores show a pause or an edit that the decision did not see."""
@@ -94,10 +105,14 @@ class Applier:
                 for step in allowed:
                     group.create_task(self._attempt(step))
         # What refused one create, a full quota or a bad template, would refuse the others too.
-        refused = wave[0].effect is Effect.CREATE and any(s in self._applied.failed for s in wave)
+        failed, damped = self._applied.failed, self._applied.damped
+        refused = wave[0].effect is Effect.CREATE and any(s in failed or s in damped for s in wave)
         return len(allowed) == len(wave) and not refused
 
     async def _attempt(self, step: Step) -> None:
+        if (delay := self._ctx.damper.delay(step, self._owner)) > 0:
+            self._applied.damped[step] = delay
+            return
         latest = self._latest.get(step.ref) if isinstance(step.target, Object) else None
         try:
             stored = await self._take(attrs.evolve(step, target=latest) if latest else step)
@@ -121,6 +136,7 @@ class Applier:
     def _succeeded(self, step: Step, stored: Object | None) -> None:
         self._unmet.remove(step)
         self._applied.done[step] = stored
+        self._ctx.damper.took(step, self._owner, stored)
         if stored is not None:
             self._latest[stored.ref] = stored
         if step.event:

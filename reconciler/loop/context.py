@@ -10,7 +10,9 @@ from reconciler.kube.events import Recorder
 from reconciler.kube.objects import Key, Object, Ref, V, reached
 from reconciler.kube.selectors import EVERYTHING, Field, Selector
 from reconciler.loop.backoff import Backoff
+from reconciler.loop.blocked import BlockedWrites
 from reconciler.loop.controller import Controller, Reconcile
+from reconciler.loop.damping import Damper
 from reconciler.loop.findings import Finding
 from reconciler.loop.informers import Informers
 from reconciler.loop.rival import Rival
@@ -38,6 +40,12 @@ class Context:
     unedited: dict[Ref, Object] = attrs.field(factory=dict)
     """Those of `edited` that exist, as the cluster has them."""
 
+    damper: Damper = attrs.field(factory=Damper, init=False)
+    blocked: BlockedWrites = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.blocked = BlockedWrites(self.api, remote=not self.serving)
+
     def watch(
         self,
         view: type[V],
@@ -59,6 +67,12 @@ class Context:
             self.informers.feed(store, Scope(view.resource, namespace, labels, tuple(fields)))
         self.stores.append(store)
         return store
+
+    def has(self, obj: Object) -> bool:
+        """Whether one of our stores holds this very object, and it is not being deleted."""
+        stores = (store for store in self.stores if store.view.resource == obj.resource)
+        found = (store.peek(obj.key) for store in stores)
+        return any(each and each.uid == obj.uid and not each.deleting for each in found)
 
     def newer(self, obj: Object) -> Object | None:
         """A later version of this very object, if our stores have one."""

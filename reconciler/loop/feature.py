@@ -124,7 +124,7 @@ class Feature(abc.ABC, Generic[S]):
                 for blocker in blockers
             ]
         try:
-            return found + list(await self.explain())
+            return found + await ctx.blocked.shown_in(list(await self.explain()))
         except Exception as error:
             if not isinstance(error, errors.Failure):
                 log.exception("explain crashed")

@@ -31,6 +31,8 @@ class Retry(NamedTuple):
 class Plan:
     subjects: Sequence[Object] = ()
     """What the plan is for. While one is paused no step is taken, and an edit ends the pass."""
+    reported_on: Object | None = None
+    """The `owner`, if that is not the first subject."""
     steps: Sequence[Step] = ()
     """What to write now, in order. These are what `status` calls pending."""
     findings: Sequence[Finding] = ()
@@ -45,6 +47,12 @@ class Plan:
     @property
     def paused(self) -> bool:
         return any(subject.paused for subject in self.subjects)
+
+    @property
+    def owner(self) -> Object | None:
+        """Where a write that keeps failing, or makes no progress, is reported."""
+        targets = (step.target for step in self.steps if isinstance(step.target, Object))
+        return self.reported_on or next(iter(self.subjects), None) or next(targets, None)
 
     def held_by_pause(self) -> dict[Step, Object]:
         """The steps that write to a paused object or come after one that does, with that object."""
@@ -76,8 +84,9 @@ class Plan:
         for finding in (*self._render_steps(later), *self.findings):
             # Objects whose names the server will generate share one name, and so one finding.
             counts[attrs.evolve(finding, count=1)] += finding.count
+        owner = self.owner
         return [
-            attrs.evolve(finding, count=count) if finding.effect else finding
+            attrs.evolve(finding, count=count, subject=owner) if finding.effect else finding
             for finding, count in counts.items()
         ]
 

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from reconciler.kube import errors
 from reconciler.kube.objects import Key, Object
+from reconciler.loop import write_loops
 from reconciler.loop.applier import Applied, Applier
 from reconciler.loop.backoff import Backoff
 from reconciler.loop.context import Context
@@ -15,10 +16,13 @@ from reconciler.loop.findings import Finding, State
 from reconciler.loop.plan import Plan, Retry
 from reconciler.loop.steps import Step
 from reconciler.loop.store import BrokenObject
+from reconciler.telemetry import metrics
 
 T = TypeVar("T")
 
 _KEYS_PER_TURN = 100
+# These say nothing about one object.
+_ROUTINE = (errors.Stale, errors.Unreachable, errors.WriteRefused)
 
 
 class Reconciler(abc.ABC, Generic[T]):
@@ -43,6 +47,7 @@ class Reconciler(abc.ABC, Generic[T]):
             name, kind, self._reconcile, first_retry=first_retry, one_pass=one_pass
         )
         self._kind = kind
+        self._damped = metrics.DAMPED.labels(name)
         self._retries: dict[Key, tuple[Retry, Backoff]] = {}
         ctx.explainers.append(self.explain)
 
@@ -95,10 +100,12 @@ class Reconciler(abc.ABC, Generic[T]):
                 snapshot, plan = confirmed, Plan() if confirmed is None else self.decide(confirmed)
         if snapshot is None:
             self._retries.pop(key, None)
+            self.ctx.blocked.recovered((self.controller.name, key))
             self.forget(key)
             return None
         applied = await self.apply(snapshot, plan)
-        delay = self._delay(key, plan)
+        await self._report_blocked(key, plan, applied)
+        delay = min([self._delay(key, plan), *applied.damped.values()])
         if failures := applied.failed.values():
             # A conflict is routine, and must not hide a failure that is not.
             error = min(failures, key=lambda each: isinstance(each, errors.Stale))
@@ -106,6 +113,21 @@ class Reconciler(abc.ABC, Generic[T]):
                 error.retry_within = max(plan.retry.first, delay)
             raise error
         return 0 if applied.cut_short else None if delay == math.inf else delay
+
+    async def _report_blocked(self, key: Key, plan: Plan, applied: Applied) -> None:
+        blocked, work = self.ctx.blocked, (self.controller.name, key)
+        if not applied.failed:
+            blocked.recovered(work)
+        if not (applied.failed or applied.damped) or (owner := plan.owner) is None:
+            return
+        left = frozenset(step.reason for step in plan.steps if step not in applied.done)
+        if refusals := [each for each in applied.failed.values() if not isinstance(each, _ROUTINE)]:
+            blocked.failed(work, owner, left, str(refusals[0]))
+        elif applied.damped:
+            self._damped.inc()
+            step = next(iter(applied.damped))
+            why = blocked.known_loop(work) or await write_loops.describe(self.ctx.api, step)
+            blocked.damped(work, owner, left, why)
 
     def _delay(self, key: Key, plan: Plan) -> float:
         delay = math.inf if plan.recheck is None else max(0, plan.recheck)

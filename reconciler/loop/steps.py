@@ -50,6 +50,17 @@ class Step:
     def ref(self) -> Ref | None:
         return self.target.ref if isinstance(self.target, Object) else self.target
 
+    @property
+    def generates_name(self) -> bool:
+        return self.effect is Effect.CREATE and bool(self.ref and self.ref.key.name.endswith("*"))
+
+    def content(self) -> JSON | None:
+        """What it writes, as an object or a merge patch, by which a repeat is told and damped.
+
+        None for a step that may rightly repeat itself.
+        """
+        return None
+
     def finding(self, state: State, once: str = "") -> Finding:
         """How it is shown. `once` says what it waits for, such as "the target is ready"."""
         return Finding(
@@ -81,6 +92,9 @@ class Create(Step):
     target: Ref = attrs.Factory(_to_be_created, takes_self=True)
     effect: Effect = Effect.CREATE
 
+    def content(self) -> JSON:
+        return self.body
+
     async def send(self, api: Client) -> Object:
         return await api.create(self.view, self.body)
 
@@ -96,6 +110,9 @@ class Update(Step):
     unchanged: bool = True
     kind: Patch = Patch.MERGE
     manager: str = ""
+
+    def content(self) -> JSON:
+        return self.changes
 
     async def send(self, api: Client) -> Object | None:
         stored = await api.patch(
@@ -120,6 +137,9 @@ class UpdateStatus(Step):
     minor: bool = True
     manager: str = ""
 
+    def content(self) -> JSON:
+        return {"status": self.status}
+
     async def send(self, api: Client) -> Object:
         return await api.patch_status(self.target, self.status, manager=self.manager)
 
@@ -129,6 +149,9 @@ class AddFinalizer(Step):
     target: Object
     finalizer: str
     effect: Effect = Effect.UPDATE
+
+    def content(self) -> JSON:
+        return {"metadata": {"finalizers": ["add", self.finalizer]}}
 
     async def send(self, api: Client) -> Object:
         return await api.add_finalizer(self.target, self.finalizer)
@@ -142,18 +165,26 @@ class RemoveFinalizer(Step):
     finalizer: str
     effect: Effect = Effect.UPDATE
 
+    def content(self) -> JSON:
+        return {"metadata": {"finalizers": ["remove", self.finalizer]}}
+
     async def send(self, api: Client) -> Object:
         return await api.remove_finalizer(self.target, self.finalizer)
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class Delete(Step):
-    """The fields are those of `Client.delete`."""
+    """`unchanged` and `grace_seconds` are those of `Client.delete`."""
 
     target: Object
     effect: Effect = Effect.DELETE
     unchanged: bool = False
     grace_seconds: int | None = None
+    served: bool = False
+    """The object has done its job, so deleting it is no churn, however soon after we made it."""
+
+    def content(self) -> JSON:
+        return {}
 
     async def send(self, api: Client) -> None:
         await api.delete(self.target, unchanged=self.unchanged, grace_seconds=self.grace_seconds)

@@ -55,6 +55,11 @@ AWAITING_WRITES = Gauge(
 BLOCKED = Gauge(
     "reconciler_controller_blocked", "1 while a store or a rival stops a controller", _CONTROLLER
 )
+DAMPED = Counter(
+    "reconciler_damped_reconciles_total",
+    "Reconciles that held back a write which makes no progress",
+    _CONTROLLER,
+)
 WATCH_UP = Gauge(
     "reconciler_watch_up", "1 while every stream of a resource is healthy", ("resource",)
 )

@@ -7,11 +7,12 @@ import uuid
 import attrs
 import pytest
 
-from fakes.waiting import eventually
+from fakes.waiting import eventually, until_passes
 from reconciler.kube import errors, events
 from reconciler.kube.events import Recorder
 from reconciler.kube.objects import PAUSED, Key, Meta
 from reconciler.loop.applier import Applier, Outdated
+from reconciler.loop.blocked import BlockedWrites
 from reconciler.loop.context import Context
 from reconciler.loop.findings import Effect, Finding, State
 from reconciler.loop.informers import Informers
@@ -217,3 +218,57 @@ async def test_a_retry_backs_off_up_to_its_bound(steps, recheck, longest):
     waits = [later - earlier for earlier, later in itertools.pairwise(times)]
     assert waits[0] <= 1
     assert 3 <= min(waits[-5:]) <= max(waits) <= longest + 0.001
+
+
+async def started(wire, decide):
+    """A reconciler for the ConfigMap `owner`, and what a command beside it would show."""
+    await wire.put("owner")
+    store, _ = wire.watch()
+    reconciler = Scripted(
+        wire.ctx, lambda o: decide(o, store) if o.name == "owner" else Plan(), store
+    )
+    reconciler.controller.watch(store, lambda _: [wire.key("owner")])
+    await wire.synced()
+
+    async def shown():
+        command = BlockedWrites(wire.api, remote=True)
+        return [(f.state, f.reason) for f in await command.shown_in(await reconciler.explain())]
+
+    return store, shown
+
+
+async def becomes(check, expected):
+    async def is_expected():
+        assert await check() == expected
+
+    await until_passes(is_expected)
+
+
+async def test_a_write_that_keeps_failing_is_not_shown_as_pending(wire):
+    def decide(owner, _store):
+        step = Update(target=owner, changes={"data": {"done": "yes"}}, **WHY)
+        return Plan(subjects=[owner], steps=[] if owner.data else [step], retry=Retry(0.1, 0.2))
+
+    async def labels():
+        events = await wire.kube.events(wire.namespace, reason="WriteFailed")
+        return [(each["type"], *each["metadata"]["labels"].values()) for each in events]
+
+    with wire.proxy.on(method="PATCH", resource="configmaps").answer(403, times=None):
+        store, shown = await started(wire, decide)
+        await becomes(shown, [("refused", "WriteFailed"), ("waiting", "Test")])
+        assert await labels() == [("Warning", "true")]
+    await wire.sees(store, "owner", done="yes")
+    await becomes(labels, [("Warning", "false")])
+
+
+async def test_objects_that_somebody_else_keeps_deleting_are_created_slowly(wire):
+    async def delete_them(_request):
+        for each in await wire.kube.list("ConfigMap", wire.namespace):
+            if each["metadata"].get("generateName"):
+                await wire.kube.delete("ConfigMap", each["metadata"]["name"], wire.namespace)
+
+    creates = wire.proxy.on(method="POST", resource="configmaps")
+    creates.after_write(delete_them, times=None)
+    _, shown = await started(wire, lambda owner, _: Plan(subjects=[owner], steps=[create(wire)]))
+    await becomes(shown, [("held", "WriteLoop"), ("waiting", "Test")])
+    assert len(creates.requests) <= 3

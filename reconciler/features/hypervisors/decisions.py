@@ -35,7 +35,7 @@ def decide(seen: Snapshot) -> Plan:
     if (hypervisor := seen.hypervisor) is None:
         return Plan(subjects=[seen.node], steps=list(_create(seen)))
     return Plan(
-        subjects=[seen.node, hypervisor],
+        subjects=[hypervisor, seen.node],
         steps=[*_update(seen, hypervisor), *_update_status(seen, hypervisor)],
         findings=list(_held_back(seen, hypervisor)),
         recheck=_AGENT_POLL_SECONDS if seen.agents else None,

@@ -8,41 +8,20 @@ fits both, there is nothing to write, after a restart too.
 
 import hashlib
 import json
-from functools import cache
-
-import msgspec
 
 from reconciler.features.teardown.bundle import Item
 from reconciler.kube.client import Client
-from reconciler.kube.objects import JSON, PREFIX, Meta, Object, Ref, Resource, View
+from reconciler.kube.managed_fields import OURS, Managed, managed_view
+from reconciler.kube.objects import JSON, PREFIX, Ref
 
 STAMP = PREFIX + "bundle-stamp"
 
 
-class _Ownership(View, frozen=True):
-    manager: str = ""
-    operation: str = ""
-    fields_v1: JSON = msgspec.field(default_factory=dict)
-
-
-class _Meta(Meta, frozen=True):
-    managed_fields: tuple[_Ownership, ...] = ()
-
-
-class Stamped(Object, frozen=True):
-    metadata: _Meta
-
-
-@cache
-def _view(resource: Resource) -> type[Stamped]:
-    return type(resource.kind, (Stamped,), {"resource": resource})
-
-
-def _stamp(item: Item, applied: Stamped) -> str:
+def _stamp(item: Item, applied: Managed) -> str:
     ours = [
         entry.fields_v1
         for entry in applied.metadata.managed_fields
-        if (entry.manager, entry.operation) == ("reconciler", "Apply")
+        if (entry.manager, entry.operation) == (OURS, "Apply")
     ]
     return hashlib.sha256(json.dumps([item.body, ours], sort_keys=True).encode()).hexdigest()[:32]
 
@@ -53,20 +32,20 @@ def _stamped(item: Item, stamp: str) -> JSON:
     return item.body | {"metadata": metadata | {"annotations": annotations}}
 
 
-async def read(api: Client, ref: Ref) -> Stamped | None:
-    return await api.get(_view(ref.resource), ref.key)
+async def read(api: Client, ref: Ref) -> Managed | None:
+    return await api.get(managed_view(ref.resource), ref.key)
 
 
-def is_due(item: Item, live: Stamped | None) -> bool:
+def is_due(item: Item, live: Managed | None) -> bool:
     return live is None or live.annotations.get(STAMP) != _stamp(item, live)
 
 
 async def dry_run(api: Client, item: Item) -> str:
     """Gives the stamp to apply with."""
     return _stamp(
-        item, await api.apply(_view(item.ref.resource), _stamped(item, "-"), dry_run=True)
+        item, await api.apply(managed_view(item.ref.resource), _stamped(item, "-"), dry_run=True)
     )
 
 
 async def apply(api: Client, item: Item, stamp: str) -> None:
-    await api.apply(_view(item.ref.resource), _stamped(item, stamp))
+    await api.apply(managed_view(item.ref.resource), _stamped(item, stamp))

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import attrs
 
-from reconciler.features.teardown.applying import Stamped
 from reconciler.features.teardown.bundle import Item
 from reconciler.features.teardown.inventory import Contents
 from reconciler.features.teardown.settings import TeardownSettings
 from reconciler.features.teardown.views import OPERATOR, Deployment, HiveConfig
 from reconciler.kube.errors import Failure
+from reconciler.kube.managed_fields import Managed
 from reconciler.kube.manifests import BadManifest
 from reconciler.kube.objects import Object, Ref
 from reconciler.kube.views import Namespace
@@ -72,7 +72,7 @@ class Snapshot:
     bundle_absent: Path | None = None
     """The bundle's folder, if it does not exist on this machine."""
     target: Namespace | Failure | None = None
-    applied: Mapping[Ref, Stamped | Failure | None] = attrs.field(factory=dict)
+    applied: Mapping[Ref, Managed | Failure | None] = attrs.field(factory=dict)
     needed: Mapping[Ref, Object | Failure | None] = attrs.field(factory=dict)
     contents: Mapping[str, Contents] = attrs.field(factory=dict)
     """By former namespace."""

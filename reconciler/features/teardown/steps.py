@@ -7,6 +7,7 @@ from reconciler.features.teardown.bundle import Item
 from reconciler.features.teardown.snapshot import Stored
 from reconciler.kube import errors
 from reconciler.kube.client import Client
+from reconciler.kube.objects import JSON
 from reconciler.loop.applier import Outdated
 from reconciler.loop.steps import Step
 
@@ -14,6 +15,9 @@ from reconciler.loop.steps import Step
 @attrs.frozen(kw_only=True, eq=False)
 class Apply(Step):
     item: Item = attrs.field(repr=False)
+
+    def content(self) -> JSON | None:
+        return self.item.body if self.effect else None
 
     async def send(self, api: Client) -> None:
         stamp = await applying.dry_run(api, self.item)
