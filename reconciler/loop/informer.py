@@ -13,7 +13,7 @@ from reconciler.kube.writes import Write
 from reconciler.loop.cache import Cache, HistoryWentBack
 from reconciler.loop.expectations import Expectations
 from reconciler.loop.gates import Signal
-from reconciler.loop.reflector import Reflector, State
+from reconciler.loop.reflector import Reflector, WatchState
 from reconciler.telemetry.logs import log
 
 
@@ -42,7 +42,7 @@ class Informer:
 
     @property
     def absent(self) -> bool:
-        return self._reflector.state is State.ABSENT
+        return self._reflector.state is WatchState.ABSENT
 
     @property
     def problem(self) -> str | None:

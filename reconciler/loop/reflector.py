@@ -32,7 +32,7 @@ _REASONS: dict[type[Exception], str] = {
 }
 
 
-class State(enum.Enum):
+class WatchState(enum.Enum):
     """Every state but WATCHING lists next, and a list that succeeds leads to WATCHING."""
 
     SYNCING = enum.auto()
@@ -74,7 +74,7 @@ class Reflector:
         watch_timeout: float,
     ) -> None:
         """`on_progress` gets each event's key, and None after a list or a bookmark."""
-        self.state = State.SYNCING
+        self.state = WatchState.SYNCING
         self.problem: str | None = None
         """The last failure, until a list or a watch works again."""
         self._api = api
@@ -94,17 +94,17 @@ class Reflector:
 
     @property
     def synced(self) -> bool:
-        return self.state in (State.WATCHING, State.RESYNCING)
+        return self.state in (WatchState.WATCHING, WatchState.RESYNCING)
 
     def relist(self) -> None:
         if self.synced:
-            self.state = State.SYNCING
+            self.state = WatchState.SYNCING
         if self._interrupt is not None and not self._interrupt.expired():
             self._interrupt.reschedule(0)
 
     def _abandon_watch(self) -> None:
-        if self.state is State.WATCHING:
-            self.state = State.RESYNCING
+        if self.state is WatchState.WATCHING:
+            self.state = WatchState.RESYNCING
 
     async def run(self) -> None:
         while True:
@@ -122,7 +122,7 @@ class Reflector:
         loop = asyncio.get_running_loop()
         listed_at = -math.inf
         try:
-            if self.state is not State.WATCHING:
+            if self.state is not WatchState.WATCHING:
                 interrupt.reschedule(None)
                 await self.load()
                 listed_at = loop.time()
@@ -144,7 +144,7 @@ class Reflector:
         await self._cache.load()
         if not self.synced:
             self._recovered()
-        self.state = State.WATCHING
+        self.state = WatchState.WATCHING
         self._on_progress(None)
         self._changed.fire()
 
@@ -192,11 +192,11 @@ class Reflector:
         reason = _REASONS.get(type(error), "error")
         metrics.WATCH_FAILURES.labels(str(self._scope.resource), reason).inc()
         if isinstance(error, errors.KindAbsent):
-            self.state = State.ABSENT
+            self.state = WatchState.ABSENT
             self.problem = f"{self._scope.resource} is not served: its CRD is not installed"
         else:
-            if self.state is State.ABSENT:  # We can no longer tell.
-                self.state = State.SYNCING
+            if self.state is WatchState.ABSENT:  # We can no longer tell.
+                self.state = WatchState.SYNCING
             self.problem = f"cannot read {self._scope}: {error}"
         if reason != self._logged_reason:
             self._logged_reason = reason

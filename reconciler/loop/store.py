@@ -48,7 +48,8 @@ class Change(NamedTuple, Generic[V]):
 class Source(Protocol):
     """What a store needs of the informers that feed it."""
 
-    absent: bool
+    @property
+    def absent(self) -> bool: ...
 
     @property
     def blocker(self) -> str | None: ...

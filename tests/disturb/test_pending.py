@@ -50,6 +50,7 @@ class Objects:
         seen.append(meta["uid"])
         if (kind, len(seen) - 1) == self._to_pause:
             async with self._promises.between_writes:
+                await self._promises.ask_status()  # A write may be decided and on its way.
                 with tolerating(404):
                     await pause(self._kube, kind, meta["name"], meta.get("namespace"))
                     self.paused = f"{kind} {meta['name']}"

@@ -22,6 +22,8 @@ from reconciler.loop.plan import MAX_STEPS, Plan
 from reconciler.loop.steps import Delete, Step, UpdateStatus
 
 _UNMET_DEMAND_SECONDS = 5
+# These follow from what users ask of the Pool, so they are no churn however young the pod is.
+_SERVED = ("Released", "Surplus", "DeleteUnconfirmed")
 
 
 @attrs.frozen(kw_only=True)
@@ -47,7 +49,7 @@ def decide(seen: Snapshot) -> Plan:
     # A paused Pool still takes back its sandboxes' pods, so the pause changes what is decided.
     changes = scaling.decide(pool.spec, seen.counts, scaling=not (seen.problem or pool.paused))
     steps: list[Step] = [
-        Delete(target=pod, reason=reason, message=message, after=())
+        Delete(target=pod, reason=reason, message=message, served=reason in _SERVED, after=())
         for reason, pods in deletions(seen, changes, clean_up=not pool.paused).items()
         for pod, message in islice(pods, MAX_STEPS)
     ]
@@ -89,6 +91,7 @@ def decide(seen: Snapshot) -> Plan:
                 steps.append(UpdateStatus(target=pool, status=status, after=()))
     return Plan(
         subjects=[] if pool.paused else [pool],
+        reported_on=pool,
         steps=steps,
         findings=findings,
         events=events,
