@@ -93,7 +93,7 @@ async def test_a_claim_that_is_paused_during_its_launch_gets_no_server(fleet, st
     lookup.lift()
     await service.idle()
     await polls(fleet)
-    assert cloud_writes(fleet) == []
+    assert fleet.api.sent("^POST") == []
 
     await kube.patch("NodeClaim", name, {"metadata": {"annotations": {PAUSED: None}}})
     await settled(fleet, 1)

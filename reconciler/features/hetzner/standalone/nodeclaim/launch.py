@@ -103,6 +103,11 @@ class Launcher:
     async def _create_first_available(
         self, claim: Claim, node_class: NodeClass, fitting: Sequence[Offering], user_data: Secret
     ) -> Server | Condition:
+        def require_unpaused() -> None:
+            # The reads before a write and the wait for our turn leave time for a pause to arrive.
+            if (newer := self._cluster.fleet.ctx.newer(claim)) and newer.paused:
+                raise Paused(f"{claim.ref} was paused during its launch")
+
         spread = node_class.spec.placement_group_strategy != "none"
         full: list[int] = []
         group, sold_out = None, self._cluster.sold_out
@@ -111,11 +116,11 @@ class Launcher:
                 "user_data": user_data.value
             }
             if spread:
-                group = group or await placement.group_with_room(self._cloud, self._name, full)
+                group = group or await placement.group_with_room(
+                    self._cloud, self._name, full, require_unpaused
+                )
                 body["placement_group"] = group
-            # The reads above and the wait for our turn take long enough for a pause to arrive.
-            if (newer := self._cluster.fleet.ctx.newer(claim)) and newer.paused:
-                raise Paused(f"{claim.ref} was paused during its launch")
+            require_unpaused()
             try:
                 created = await self._cloud.create_server(body)
             except errors.NoCapacity:

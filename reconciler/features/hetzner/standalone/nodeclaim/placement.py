@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from reconciler.features.hetzner import keys
 from reconciler.features.hetzner.cloud import labels
@@ -18,13 +18,20 @@ def group_name(cluster: str, number: int = 1) -> str:
     return name if number == 1 else f"{name}-{number}"
 
 
-async def group_with_room(cloud: Cloud, cluster: str, full: Collection[int] = ()) -> int:
+async def group_with_room(
+    cloud: Cloud,
+    cluster: str,
+    full: Collection[int] = (),
+    before_write: Callable[[], None] = lambda: None,
+) -> int:
     """`full` are those that Hetzner has refused us, whatever their listed members."""
     owner = {keys.CLUSTER: cluster}
     listed = await cloud.placement_groups(label_selector=labels.selector(owner))
     by_name = {group.name: group for group in listed}
     for number in itertools.count(1):
         name = group_name(cluster, number)
+        if name not in by_name:
+            before_write()
         group = by_name.get(name) or await _create(cloud, name, owner)
         if group.type != "spread" or group.labels.get(keys.CLUSTER) != cluster:
             raise NeedsPerson(f"placement group {name} is not a spread group of cluster {cluster}")
