@@ -1,0 +1,147 @@
+"""Which nodes a pod may run on, room aside: selectors, affinity, taints and volumes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, reduce
+from operator import and_, or_
+from typing import NamedTuple
+
+from reconciler.features.hetzner.scheduling.nodes import NodeInfo
+from reconciler.features.hetzner.scheduling.views import (
+    MODERN_TOPOLOGY,
+    TOPOLOGY,
+    DaemonSet,
+    PodSpec,
+    Term,
+    Volume,
+)
+from reconciler.kube.selectors import Requirement, Selector
+from reconciler.kube.taints import Toleration
+
+NodeSet = int
+"""Bit `n` stands for node `n` of an index, so that one operation tests a whole fleet."""
+
+_NAME = "metadata.name"
+_WITHOUT_TOPOLOGY = Term(tuple(Requirement(key, "DoesNotExist") for key in TOPOLOGY))
+_HOST_NETWORK = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
+_DAEMON_TOLERATIONS = tuple(
+    Toleration(f"node.kubernetes.io/{name}", "Exists", effect=effect)
+    for effect, names in (
+        ("NoExecute", ("not-ready", "unreachable")),
+        ("NoSchedule", ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")),
+    )
+    for name in names
+)
+
+
+class Constraint(NamedTuple):
+    """A node must match one of the terms."""
+
+    source: str
+    terms: tuple[Term, ...]
+
+    def __str__(self) -> str:
+        terms = ((*term.match_expressions, *term.match_fields) for term in self.terms)
+        return f"{self.source} ({' or '.join(','.join(map(str, term)) for term in terms)})"
+
+
+def of_spec(spec: PodSpec) -> Iterator[Constraint]:
+    for key, value in spec.node_selector.items():
+        yield Constraint("its nodeSelector", (Term((Requirement(key, "In", (value,)),)),))
+    if required := spec.affinity.node_affinity.required:
+        yield Constraint("its node affinity", required.node_selector_terms)
+
+
+def of_node_name(name: str) -> Constraint:
+    return Constraint("its nodeName", (Term(match_fields=(Requirement(_NAME, "In", (name,)),)),))
+
+
+def of_volume(volume: Volume, mounted_on: NodeInfo) -> Iterator[Constraint]:
+    if required := volume.spec.node_affinity.required:
+        yield Constraint(f"the node affinity of {volume.ref}", required.node_selector_terms)
+    for key in TOPOLOGY:
+        zones = tuple(volume.labels.get(key, "").split("__"))
+        if all(zones):
+            # Newer schedulers accept a node's modern label for a volume's beta label, and 1.22
+            # does not. A pod that runs on a node without the beta label shows that this one does.
+            label = key if key in mounted_on.labels else MODERN_TOPOLOGY.get(key, key)
+            terms = Term((Requirement(label, "In", zones),)), _WITHOUT_TOPOLOGY
+            yield Constraint(f"the label {key} of {volume.ref}", terms)
+
+
+class NodeIndex:
+    """Nodes by label, name and taint."""
+
+    def __init__(self, nodes: Sequence[NodeInfo]) -> None:
+        self.all: NodeSet = (1 << len(nodes)) - 1
+        self._labels: dict[str, dict[str, NodeSet]] = defaultdict(lambda: defaultdict(int))
+        self._names = {node.name: 1 << number for number, node in enumerate(nodes)}
+        self._taints: dict[tuple[str, str, str], NodeSet] = defaultdict(int)
+        self._repelling: dict[tuple[Toleration, ...], dict[str, NodeSet]] = {}
+        for node in nodes:
+            bit = self._names[node.name]
+            for key, value in node.labels.items():
+                self._labels[key][value] |= bit
+            for taint in node.taints:
+                if taint.get("effect") in ("NoSchedule", "NoExecute"):
+                    self._taints[taint["key"], taint.get("value", ""), taint["effect"]] |= bit
+
+    def named(self, name: str) -> NodeSet:
+        return self._names.get(name, 0)
+
+    def allowed(
+        self, constraints: Iterable[Constraint], tolerations: tuple[Toleration, ...]
+    ) -> NodeSet:
+        repelled = reduce(or_, self.untolerated(tolerations).values(), 0)
+        return reduce(and_, map(self.matching, constraints), self.all & ~repelled)
+
+    def untolerated(self, tolerations: tuple[Toleration, ...]) -> Mapping[str, NodeSet]:
+        """The taints that repel such a pod, as kubectl writes them, and the nodes with each."""
+        if tolerations not in self._repelling:
+            found = self._repelling[tolerations] = {}
+            for (key, value, effect), nodes in self._taints.items():
+                taint = {"key": key, "value": value, "effect": effect}
+                if not any(each.tolerates(taint) for each in tolerations):
+                    found[f"{key}={value}:{effect}" if value else f"{key}:{effect}"] = nodes
+        return self._repelling[tolerations]
+
+    def matching(self, constraint: Constraint) -> NodeSet:
+        found = 0
+        for term in filter(_is_valid, constraint.terms):
+            nodes = self.all
+            for each in term.match_expressions:
+                nodes &= self._meeting(each, self._labels[each.key])
+            for each in term.match_fields:
+                nodes &= self._meeting(each, self._names)
+            found |= nodes
+        return found
+
+    def _meeting(self, requirement: Requirement, by_value: Mapping[str, NodeSet]) -> NodeSet:
+        values: Iterable[str] = by_value
+        if requirement.operator in ("In", "NotIn"):
+            values = requirement.values
+        elif requirement.operator in ("Gt", "Lt"):
+            values = (each for each in by_value if requirement.matches({requirement.key: each}))
+        nodes = reduce(or_, (by_value.get(value, 0) for value in values), 0)
+        return ~nodes if requirement.operator in ("NotIn", "DoesNotExist") else nodes
+
+
+@lru_cache(maxsize=4096)
+def _is_valid(term: Term) -> bool:
+    """An empty term matches no node. Nor does one that the scheduler cannot parse."""
+    try:
+        Selector(term.match_expressions)
+    except ValueError:
+        return False
+    return bool(term.match_expressions or term.match_fields)
+
+
+def daemon_sets_on(node: NodeInfo, daemon_sets: Iterable[DaemonSet]) -> list[DaemonSet]:
+    """Those for which the DaemonSet controller would create a pod on this node."""
+    index = NodeIndex([node])
+
+    def belongs(spec: PodSpec) -> bool:
+        tolerations = spec.tolerations + _DAEMON_TOLERATIONS + (_HOST_NETWORK,) * spec.host_network
+        return spec.node_name in ("", node.name) and bool(index.allowed(of_spec(spec), tolerations))
+
+    return [each for each in daemon_sets if not each.deleting and belongs(each.spec.template.spec)]
