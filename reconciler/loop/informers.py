@@ -49,7 +49,6 @@ class Informers:
                 watch_timeout=self._watch_timeout,
             )
         scopes[scope].stores.append(store)
-        # `Source` asks for an `absent` that can be set, but a store only reads it.
         store.sources.append(scopes[scope])
         metrics.WATCH_UP.labels(str(scope.resource)).set_function(
             lambda: all(each.listed and not each.problem for each in scopes.values())

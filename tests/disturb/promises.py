@@ -91,6 +91,7 @@ class Promises(Fault):
         """A request to Hetzner is a step on its NodeClaim, which is written to afterwards."""
         if site.startswith("cloud "):
             async with self.between_writes:
-                pending = {resource for resource, _, _ in await self.ask_status()}
-            run.world.require("nodeclaims" in pending, f"{site} was not pending")
+                await self.ask_status()
+            foretold = {resource for resource, _, _ in self._foretold}
+            run.world.require("nodeclaims" in foretold, f"{site} was not pending")
             self.last_write = time.monotonic()
