@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from bench import all_features, sandboxes, startup, versus_kopf
+from bench import all_features, fit, sandboxes, startup, versus_kopf
 
 _nodes = click.option("--nodes", default=5000, show_default=True)
 _rounds = click.option("--rounds", default=5, show_default=True, help="Figures are medians.")
@@ -42,6 +42,13 @@ def _all_features(nodes: int, pods: int, churn: float) -> None:
 @_rounds
 def _sandboxes(sizes: tuple[int, ...], rounds: int) -> None:
     uvloop.run(sandboxes.run(sizes, rounds))
+
+
+@main.command("fit", help=fit.__doc__)
+@click.option("--nodes", "sizes", multiple=True, default=(100, 1000), show_default=True)
+@_rounds
+def _fit(sizes: tuple[int, ...], rounds: int) -> None:
+    fit.run(sizes, rounds)
 
 
 main(prog_name="bench")

@@ -23,7 +23,10 @@ class Refusal(NamedTuple):
 
 
 class DisruptionBudgets:
-    """The PodDisruptionBudgets, with their selectors built once."""
+    """The PodDisruptionBudgets, with their selectors built once.
+
+    An empty selector covers its whole namespace, although a 1.22 server would let those pods go.
+    """
 
     def __init__(self, pdbs: Iterable[Pdb]) -> None:
         self._by_namespace: dict[str, list[tuple[Selector, Pdb]]] = {}

@@ -42,6 +42,8 @@ class Move:
     """Pods without a controller. Nothing recreates them, so they need no place."""
     placed: tuple[tuple[Pod, str], ...]
     """The others, each with a node that has room for it. The scheduler may choose another."""
+    contended: tuple[tuple[Pod, str], ...]
+    """Stranded pods that may yet find room, and where. They use it up if the node goes anyway."""
 
 
 class Fit:
@@ -98,26 +100,27 @@ class Fit:
             demands.append(Demand(pod.spec.requests, allowed))
 
         contention = Contention(demands)
-        safe = []
+        safe, unsafe = [], []
         for (pod, rules), demand in zip(pods, demands, strict=True):
             if contention.is_safe(demand, self._candidates(demand, new_bit)):
                 safe.append((pod, demand))
             elif demand.allowed:
+                unsafe.append((pod, demand))
                 stranded.append(self._without_room(pod, demand, new_bit))
             else:
                 index, nodes = (new_index, new_index.all) if new else (self._index, others)
                 stranded.append(Stranded(pod, "Constraint", _ruled_out(pod, rules, index, nodes)))
-        placed = tuple(
+        places = tuple(
             (pod, new.name if new and node == new_bit else self._node(node).name)
-            for pod, node in self._place(safe, new_bit)
+            for pod, node in self._place(safe + unsafe, new_bit)
         )
         unmanaged = tuple(pod for pod in leaving if not pod.controller)
-        return Move(old.name, tuple(stranded), unmanaged, placed)
+        return Move(old.name, tuple(stranded), unmanaged, places[: len(safe)], places[len(safe) :])
 
     def reserve(self, move: Move) -> None:
         """Take the latest check's move as decided: its pods use up room, and its node is closed."""
         self._open &= ~self._index.named(move.node)
-        for pod, name in move.placed:
+        for pod, name in move.placed + move.contended:
             if node := self._index.named(name):
                 _take(self._room(node), pod.spec.requests)
                 self._pods[name].append(pod)  # It moves again if that node goes too.
@@ -184,11 +187,11 @@ class Fit:
                 yield node, self._room(node)
 
     def _place(
-        self, safe: Sequence[tuple[Pod, Demand]], new: NodeSet
+        self, pods: Sequence[tuple[Pod, Demand]], new: NodeSet
     ) -> Iterator[tuple[Pod, NodeSet]]:
-        """First fit. A safe pod finds room in any order, and so in this one."""
+        """First fit. A safe pod finds room in any order, and so in this one; others may not."""
         rooms: dict[NodeSet, dict[str, int]] = {}
-        for pod, demand in safe:
+        for pod, demand in pods:
             for node, room in self._candidates(demand, new):
                 if not lacking(rooms.setdefault(node, dict(room)), demand.requests):
                     _take(rooms[node], demand.requests)

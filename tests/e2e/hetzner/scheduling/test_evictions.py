@@ -68,5 +68,9 @@ async def test_a_budget_blocks_where_the_server_refuses(plane, kube, namespace):
         pods = [stored(each) for each in await kube.list("Pod")]
         answers = await asyncio.gather(*(is_refused(kube, pod) for pod in pods))
     refused = {pod.name for pod, answer in zip(pods, answers, strict=True) if answer}
+    if plane.version.startswith("1.22."):
+        # That server ignores a budget with an empty selector. We honour it on every version.
+        assert "any-ready" not in refused
+        refused.add("any-ready")
     assert {pod.name for pod in pods if rule.refusal(pod)} == refused
     assert {"case0-ready", "twice-ready"} <= refused

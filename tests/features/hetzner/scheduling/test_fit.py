@@ -154,6 +154,15 @@ def test_a_reserved_move_uses_up_room_and_closes_its_node():
     assert not fit.check(second, SAME).stranded
 
 
+def test_a_contended_pod_uses_up_room_if_its_node_goes_anyway():
+    pods = [pod("a", cpu="3"), pod("b", cpu="3"), pod("c", "second", cpu="3")]
+    fit = fit_of([node("spare")], pods)
+    move = fit.check(OLD)
+    assert causes(move) == {"a": "Contended", "b": "Contended"}
+    fit.reserve(move)
+    assert causes(fit.check(node("second"))) == {"c": "NoRoom"}
+
+
 def test_a_replacement_that_has_joined_counts_once_with_its_pods():
     joined = node("joined")
     fit = fit_of([joined], [pod("a", cpu="3"), pod("early", "joined", cpu="2")])
