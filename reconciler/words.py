@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 
 _MOST_NAMES = 10
+_LONGEST_VALUE = 500
 
 
 def some(names: Iterable[str]) -> str:
@@ -11,6 +12,13 @@ def some(names: Iterable[str]) -> str:
     every = list(names)
     rest = f" and {len(every) - _MOST_NAMES} more" if len(every) > _MOST_NAMES else ""
     return ", ".join(every[:_MOST_NAMES]) + rest
+
+
+def clipped(text: str) -> str:
+    """A value for a message, which must stay readable however long the value is."""
+    if len(text) <= _LONGEST_VALUE:
+        return text
+    return f"{text[:_LONGEST_VALUE]}... ({len(text)} characters)"
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

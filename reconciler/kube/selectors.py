@@ -1,13 +1,18 @@
 """Label and field selectors. Text is validated or escaped before it becomes part of one."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import attrs
 
 from reconciler.kube.objects import JSON, View
 from reconciler.settings import object_name
+
+MAX_SIZE = 1000
+"""Terms and values in a selector from an object. The server sets no limit but the object's size."""
 
 _NAME = re.compile(r"(?:[A-Za-z0-9][-A-Za-z0-9_.]{0,61})?[A-Za-z0-9]")
 _WORD = r"[^\s,()=!<>]"
@@ -91,6 +96,31 @@ def _validate(_self: object, _field: object, requirements: tuple[Requirement, ..
             raise ValueError(f"a label selector, but {term.operator!r} on {term.key!r} is amiss")
 
 
+@attrs.define
+class _Rule:
+    """What all the terms on one key ask of its value, where the label is present."""
+
+    only: set[str] | None = None
+    never: set[str] = attrs.field(factory=set)
+    comparisons: list[Requirement] = attrs.field(factory=list)
+
+    def add(self, term: Requirement) -> None:
+        if term.operator in ("In", "DoesNotExist"):
+            values = set(term.values if term.operator == "In" else ())
+            self.only = values if self.only is None else self.only & values
+        elif term.operator == "NotIn":
+            self.never.update(term.values)
+        elif term.operator != "Exists":
+            self.comparisons.append(term)
+
+    def admits(self, value: str) -> bool:
+        return (
+            (self.only is None or value in self.only)
+            and value not in self.never
+            and all(term.matches({term.key: value}) for term in self.comparisons)
+        )
+
+
 @attrs.frozen
 class Selector:
     """A valid label selector; building any other raises `ValueError`. Empty matches all."""
@@ -109,14 +139,33 @@ class Selector:
     @classmethod
     def from_spec(cls, spec: JSON) -> "Selector":
         """From `matchLabels` and `matchExpressions`."""
+        terms = spec.get("matchExpressions") or ()
+        size = len(spec.get("matchLabels") or ()) + len(terms)
+        if size > MAX_SIZE or size + sum(len(t.get("values") or ()) for t in terms) > MAX_SIZE:
+            raise ValueError(f"a label selector of at most {MAX_SIZE} terms and values")
         expressions = tuple(
             Requirement(term["key"], term["operator"], tuple(term.get("values") or ()))
-            for term in spec.get("matchExpressions") or ()
+            for term in terms
         )
         return cls.of(spec.get("matchLabels") or {}) & cls(expressions)
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(term.matches(labels) for term in self.requirements)
+        """It costs as much as the labels are many, however many terms there are."""
+        if not self._required_keys <= labels.keys():
+            return False
+        rules = self._rules
+        return all(rules[key].admits(value) for key, value in labels.items() if key in rules)
+
+    @cached_property
+    def _required_keys(self) -> frozenset[str]:
+        return frozenset(term.key for term in self.requirements if not term.matches({}))
+
+    @cached_property
+    def _rules(self) -> dict[str, _Rule]:
+        rules: defaultdict[str, _Rule] = defaultdict(_Rule)
+        for term in self.requirements:
+            rules[term.key].add(term)
+        return dict(rules)
 
     def __and__(self, other: "Selector") -> "Selector":
         return Selector(self.requirements + other.requirements)

@@ -13,6 +13,7 @@ from reconciler.kube.objects import JSON, Key, Meta
 from reconciler.loop.findings import Finding, State
 from reconciler.loop.plan import Plan
 from reconciler.loop.steps import Create, Step, Update, UpdateStatus
+from reconciler.words import clipped
 
 # Upstream's name. One that starts with `kubectl` would get the Hypervisor marked as tainted.
 _MANAGER = "hypervisor"
@@ -45,7 +46,7 @@ def decide(seen: Snapshot) -> Plan:
 def _create(seen: Snapshot) -> Iterator[Step]:
     if body := changes.creation(seen.node, seen.label_keys):
         spec = body["spec"]
-        fields = ", ".join(f"{name} {json.dumps(spec[name])}" for name in _SHOWN if name in spec)
+        fields = ", ".join(f"{name} {_shown(spec[name])}" for name in _SHOWN if name in spec)
         # Without our field manager, so that it does not come to own the defaults.
         yield Create(view=Hypervisor, body=body, reason="Missing", message=f"created with {fields}")
         yield from _update_status(seen, Hypervisor(Meta(seen.node.name)), minor=True)
@@ -108,6 +109,10 @@ def _held_back(seen: Snapshot, hypervisor: Hypervisor) -> Iterator[Finding]:
 
 def _differences(prefix: str, old: JSON, new: JSON) -> list[str]:
     return [
-        f"{prefix}{field}: {json.dumps(old.get(field))} -> {json.dumps(value)}"
+        f"{prefix}{field}: {_shown(old.get(field))} -> {_shown(value)}"
         for field, value in new.items()
     ]
+
+
+def _shown(value: object) -> str:
+    return clipped(json.dumps(value))

@@ -23,7 +23,7 @@ class Policy(Object, frozen=True):
         try:
             return Selector.from_spec(self.spec.pod_selector)
         except ValueError:
-            # Older servers store values that are no label values. Any pod may then be meant.
+            # It is too large, or an older server let in an invalid value. Any pod may be meant.
             return EVERYTHING
 
     @property

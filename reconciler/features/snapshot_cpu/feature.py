@@ -2,6 +2,7 @@ from collections.abc import Iterable, Iterator
 
 from reconciler.features.snapshot_cpu import gates, marks
 from reconciler.features.snapshot_cpu.admission import Judge
+from reconciler.features.snapshot_cpu.classmap.controller import ClassMapReconciler
 from reconciler.features.snapshot_cpu.gates import Gates
 from reconciler.features.snapshot_cpu.node.controller import NodeReconciler
 from reconciler.features.snapshot_cpu.pod.controller import PodReconciler
@@ -25,6 +26,7 @@ class SnapshotCpu(Feature[SnapshotSettings]):
     def __init__(self, settings: SnapshotSettings, ctx: Context) -> None:
         super().__init__(settings, ctx)
         self._stores = Stores(settings, ctx)
+        ClassMapReconciler(self._stores, ctx)
         NodeReconciler(self._stores, ctx)
         PodReconciler(self._stores, ctx, settings.reassert)
 

@@ -1,15 +1,24 @@
 """A directory of manifests, checked and pointed at the target namespace."""
 
 import base64
-from collections.abc import Collection, Iterator, Sequence
+import json
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from reconciler.features.teardown import templates, views
-from reconciler.features.teardown.views import BUNDLE_LABEL, COMPONENT, OPERATOR, HiveConfig
+from reconciler.features.teardown.views import (
+    BUNDLE_LABEL,
+    COMPONENT,
+    OPERATOR,
+    HiveConfig,
+    HiveSpec,
+)
 from reconciler.kube import kinds
 from reconciler.kube.manifests import BadManifest, Manifest, read_folder
-from reconciler.kube.objects import JSON, LAST_APPLIED, Key, Ref, Resource
+from reconciler.kube.objects import JSON, LAST_APPLIED, Key, Meta, Ref, Resource
 
 # Each in the order of applying: policies before anything that they guard, roles before bindings.
 GROUNDWORK = (
@@ -30,6 +39,10 @@ CLUSTER_WIDE = (
 )
 WORKLOADS = (kinds.DEPLOYMENTS, kinds.STATEFUL_SETS, kinds.DAEMON_SETS)
 KINDS = (*GROUNDWORK, *CLUSTER_WIDE, *WORKLOADS)
+
+# Every pass reads each object live and hashes it.
+MAX_OBJECTS = 1000
+MAX_BYTES = 4 * 2**20
 
 _PLACEHOLDER = "${TARGET_NAMESPACE}"
 # `kubectl get -o yaml` saves these too, but they belong to the object that was saved.
@@ -57,11 +70,36 @@ class Item(NamedTuple):
     """What its pods cannot start without."""
 
 
-def load(directory: Path, config: HiveConfig) -> list[Item]:
+def load(directory: Path, config: HiveConfig) -> Sequence[Item]:
     """In the order of applying, or `BadManifest`. It blocks, so call it in a thread."""
-    if not (manifests := read_folder(directory)):
-        raise BadManifest(f"{directory}: no object in any *.yaml, *.yml or *.json file")
-    return _render(manifests, config)
+    try:
+        stats = [(path.name, path.stat()) for path in sorted(directory.iterdir()) if path.exists()]
+    except OSError as error:
+        raise BadManifest(f"{directory}: {error.strerror}") from None
+    version = [(name, stat.st_ino, stat.st_size, stat.st_ctime_ns) for name, stat in stats]
+    loaded = _load(directory, tuple(version), config.name, config.uid, config.target)
+    if isinstance(loaded, str):
+        raise BadManifest(loaded)
+    return loaded
+
+
+@lru_cache(maxsize=2)  # `plan` looks at the target before and after an edit.
+def _load(
+    directory: Path, _version: Hashable, name: str, uid: str, target: str
+) -> Sequence[Item] | str:
+    """The items, or why there are none. Parsing takes a second for each megabyte."""
+    try:
+        if not (manifests := read_folder(directory)):
+            return f"{directory}: no object in any *.yaml, *.yml or *.json file"
+        if len(manifests) > MAX_OBJECTS:
+            return f"{directory}: over the limit of {MAX_OBJECTS} objects"
+        # Piece by piece, since aliases can make a small file a huge object.
+        pieces = json.JSONEncoder().iterencode([manifest.body for manifest in manifests])
+        if any(size > MAX_BYTES for size in accumulate(map(len, pieces))):
+            return f"{directory}: over the limit of {MAX_BYTES >> 20} MiB, as JSON"
+        return _render(manifests, HiveConfig(Meta(name, uid=uid), HiveSpec(target)))
+    except BadManifest as error:
+        return str(error)
 
 
 def outside_needs(items: Sequence[Item]) -> dict[Ref, Item]:

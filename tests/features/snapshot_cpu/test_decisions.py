@@ -109,7 +109,7 @@ def test_a_node_is_relabelled_or_held(present, entry, pods, patch, held):
     data = {} if entry is None else {"n": entry}
     class_map = ConfigMap(Meta("classes"), data) if data else None
     plan = decide(
-        Snapshot(name="n", node=present, classes=Classes({}, data), class_map=class_map, bound=pods)
+        Snapshot(node=present, classes=Classes({}, data), class_map=class_map, bound=pods)
     )
     assert [step.changes for step in plan.steps] == ([patch] if patch else [])
     assert ["ns/vm" in each.message for each in plan.findings if each.state == "held"] == [

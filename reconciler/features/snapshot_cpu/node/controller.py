@@ -24,19 +24,20 @@ class NodeReconciler(Reconciler[Snapshot]):
         watch = self.controller.watch
         watch(stores.nodes)
         watch(stores.pods, lambda pod: [Key("", pod.spec.node_name)] if pod.spec.node_name else [])
-        watch(stores.class_maps, lambda found: (Key("", name) for name in found.data))
+        watch(
+            stores.class_maps, lambda found: (key for key in self.keys() if key.name in found.data)
+        )
 
     def keys(self) -> Iterable[Key]:
-        classes = self._stores.classes
-        configured = [Key("", name) for name in (*classes.by_variable, *classes.by_config_map)]
-        return dict.fromkeys(configured + self._stores.nodes.stored_keys())
+        return self._stores.nodes.stored_keys()
 
-    async def observe(self, key: Key) -> Snapshot:
+    async def observe(self, key: Key) -> Snapshot | None:
         stores, classes = self._stores, self._stores.classes
+        if (node := stores.nodes.get(key)) is None:
+            return None
         listed = key.name in classes.by_config_map and key.name not in classes.by_variable
         return Snapshot(
-            name=key.name,
-            node=stores.nodes.get(key),
+            node=node,
             classes=classes,
             class_map=stores.class_map if listed else None,
             bound=stores.bound_to[key.name],
@@ -45,7 +46,7 @@ class NodeReconciler(Reconciler[Snapshot]):
     async def confirm(self, seen: Snapshot, plan: Plan, /) -> Snapshot:
         """The scheduler may just have bound a pod by the old label, and no hold can follow it."""
         relabels = not plan.paused and any(step.reason == LABEL_DIFFERS for step in plan.steps)
-        if not (relabels and seen.node and seen.node.labels.get(CLASS)):
+        if not (relabels and seen.node.labels.get(CLASS)):
             return seen
-        bound = await self.ctx.api.list(Pod, fields=[Field("spec.nodeName", seen.name)])
+        bound = await self.ctx.api.list(Pod, fields=[Field("spec.nodeName", seen.node.name)])
         return attrs.evolve(seen, bound=bound)

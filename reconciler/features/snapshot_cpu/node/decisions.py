@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 import attrs
 
-from reconciler.features.snapshot_cpu.classes import VALID_CLASS, Classes, refusal
+from reconciler.features.snapshot_cpu.classes import Classes, refusal
 from reconciler.features.snapshot_cpu.views import CLASS, TAINT, Node, Pod
 from reconciler.kube import events
-from reconciler.kube.kinds import NODES
-from reconciler.kube.objects import JSON, Key, Object, Ref
+from reconciler.kube.objects import JSON, Object
 from reconciler.kube.taints import has_taint, with_taint, without_taint
 from reconciler.kube.views import ConfigMap
 from reconciler.loop.findings import Effect, Finding, State
@@ -17,15 +16,13 @@ from reconciler.loop.plan import Plan
 from reconciler.loop.steps import Update
 from reconciler.words import some
 
-INVALID_CLASS = "InvalidSnapshotCPUClass"
 CHANGE_HELD = "SnapshotCPUClassChangeHeld"
 LABEL_DIFFERS = "LabelDiffers"
 
 
 @attrs.frozen(kw_only=True)
 class Snapshot:
-    name: str
-    node: Node | None
+    node: Node
     classes: Classes
     class_map: ConfigMap | None
     """The ConfigMap, if it is what sets this node's class. Pausing it pauses the node."""
@@ -33,26 +30,10 @@ class Snapshot:
 
 
 def decide(seen: Snapshot) -> Plan:
-    node, class_map, wanted = seen.node, seen.class_map, seen.classes.configured(seen.name)
-    subjects: list[Object] = [obj for obj in (node, class_map) if obj]
-    if class_map and seen.classes.is_invalid(seen.name):
-        value = json.dumps(class_map.data[seen.name][:80])
-        message = f"{seen.name}: {value} changes nothing on that node; expected {VALID_CLASS}"
-        advice = "correct the entry"
-        return Plan(
-            subjects=subjects,
-            findings=[Finding(class_map.ref, State.INVALID, INVALID_CLASS, message, advice=advice)],
-            events=[events.warning(class_map, INVALID_CLASS, message)],
-        )
-    if node is None:
-        absent = Finding(
-            Ref(NODES, Key("", seen.name)),
-            State.WAITING,
-            "NodeAbsent",
-            f'no such Node; it gets the class "{wanted}" when it registers',
-            advice="if the name is wrong or the node is gone for good, drop it",
-        )
-        return Plan(subjects=subjects, findings=[absent] if wanted else [])
+    node, wanted = seen.node, seen.classes.configured(seen.node.name)
+    subjects: list[Object] = [node, seen.class_map] if seen.class_map else [node]
+    if seen.classes.is_invalid(node.name):
+        return Plan(subjects=subjects)
 
     patch: JSON = {}
     words = []

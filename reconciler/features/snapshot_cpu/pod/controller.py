@@ -33,7 +33,10 @@ class PodReconciler(Reconciler[Snapshot]):
         watch, bound_to = self.controller.watch, stores.bound_to
         watch(stores.pods)
         watch(stores.nodes, lambda node: (pod.key for pod in bound_to[node.name]))
-        watch(stores.class_maps, lambda found: (p.key for n in found.data for p in bound_to[n]))
+        watch(
+            stores.class_maps,
+            lambda found: (p.key for p in stores.pods if p.spec.node_name in found.data),
+        )
 
     def keys(self) -> Iterable[Key]:
         return self._stores.pods.stored_keys()

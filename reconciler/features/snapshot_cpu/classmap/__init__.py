@@ -1,0 +1,1 @@
+"""Reports the entries of the class ConfigMap that reach no node."""
