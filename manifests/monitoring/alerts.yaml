@@ -45,6 +45,13 @@ groups:
         annotations:
           summary: The service keeps stalling for over 250 ms, which delays every feature.
           description: Look for CPU throttling on the pod. A stall of 8 s can cost it the Lease.
+      - alert: ReconcilerWriteLoop
+        expr: increase(reconciler_damped_reconciles_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Something keeps undoing the writes of the controller {{ $labels.controller }}.
+          description: Run `reconciler status` and look for the reason WriteLoop.
       - alert: ReconcilerRollIsPaused
         expr: reconciler_findings{feature="hetzner", reason="RollPaused"} > 0
         for: 5m
