@@ -153,7 +153,8 @@ async def test_a_dry_run_reports_and_writes_nothing_not_even_a_lease(plane, kube
     assert await service.stop() == 0
     everything = plane.audit.since(mark, user=service.user)
     assert {entry.verb for entry in everything} == {"get", "list", "watch"}
-    assert {entry.resource for entry in everything} == {"", "nodes", "hypervisors"}
+    # It was `status` that listed the Events.
+    assert {entry.resource for entry in everything} == {"", "events", "nodes", "hypervisors"}
     assert service.logs(event="ignoring unknown variables")[0]["variables"] == ["RECONCILER_TYPO"]
 
 
