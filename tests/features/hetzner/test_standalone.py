@@ -8,13 +8,13 @@ import pytest
 
 from reconciler.features.hetzner import keys, readiness
 from reconciler.features.hetzner.drift import Drift
-from reconciler.features.hetzner.standalone import workloads
+from reconciler.features.hetzner.scheduling.views import Pdb, Pod, trim_pod
 from reconciler.features.hetzner.standalone.history import History
 from reconciler.features.hetzner.standalone.nodeclaim import draining, joining, placement
 from reconciler.features.hetzner.standalone.nodepool import decisions, failures, pools
 from reconciler.features.hetzner.standalone.nodepool.failures import RollFailures
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
-from reconciler.features.hetzner.standalone.workloads import Guards, Pdb, Pod
+from reconciler.features.hetzner.standalone.workloads import Guards
 from reconciler.kube.objects import PAUSED
 from reconciler.loop.plan import MAX_STEPS
 from reconciler.loop.steps import Create
@@ -39,12 +39,14 @@ CRITICAL = {"priorityClassName": "system-cluster-critical"}
 def pod(name="p", spec=None, ready=True, **meta):
     status = {"startTime": ago(600), "conditions": [{"type": "Ready", "status": str(ready)}]}
     wire = {"metadata": metadata(name, namespace="x", **meta), "spec": spec or {}, "status": status}
-    return workloads.trim_pod(msgspec.convert(wire, Pod))
+    return trim_pod(msgspec.convert(wire, Pod))
 
 
 def pdb(name="b", allowed=0, namespace="x", **spec):
     wire = {"metadata": metadata(name, namespace=namespace), "spec": {"selector": {}, **spec}}
-    return msgspec.convert(wire | {"status": {"disruptionsAllowed": allowed}}, Pdb)
+    return msgspec.convert(
+        wire | {"status": {"disruptionsAllowed": allowed, "observedGeneration": 1}}, Pdb
+    )
 
 
 def drain(pods, deadline=None):

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from reconciler.features.hetzner import keys, views
 from reconciler.features.hetzner.fleet import Fleet
-from reconciler.features.hetzner.standalone import workloads
+from reconciler.features.hetzner.scheduling.views import UNFINISHED, Pdb, Pod, trim_pdb, trim_pod
 from reconciler.features.hetzner.standalone.history import History, SoldOut
-from reconciler.features.hetzner.standalone.workloads import UNFINISHED, Pdb, Pod
 from reconciler.features.hetzner.views import Claim, Node
 from reconciler.kube.objects import Key
 from reconciler.kube.selectors import Field
@@ -27,8 +26,8 @@ class Cluster:
             trim=views.trim_node,
         )
         scheduled = (Field("spec.nodeName", "", equal=False), *UNFINISHED)
-        self.pods = ctx.watch(Pod, fields=scheduled, trim=workloads.trim_pod)
-        self.pdbs = ctx.watch(Pdb, trim=workloads.trim_pdb)
+        self.pods = ctx.watch(Pod, fields=scheduled, trim=trim_pod)
+        self.pdbs = ctx.watch(Pdb, trim=trim_pdb)
         self.nodes_by_id = self.nodes.index(lambda node: [node.spec.provider_id])
         self.claims_by_id = fleet.claims.index(lambda claim: [claim.status.provider_id])
         self.claims_by_node = fleet.claims.index(

@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 
 import attrs
 
-from reconciler.features.hetzner.standalone.workloads import Pod, is_protected, protection_ends
+from reconciler.features.hetzner.scheduling.views import Pod
+from reconciler.features.hetzner.standalone.workloads import is_protected, protection_ends
 
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
 _SECOND = timedelta(seconds=1)

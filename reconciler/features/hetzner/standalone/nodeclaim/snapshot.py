@@ -8,8 +8,9 @@ import attrs
 
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ActionError, Server
+from reconciler.features.hetzner.scheduling.views import Pod
 from reconciler.features.hetzner.settings import HetznerSettings
-from reconciler.features.hetzner.standalone.workloads import Guards, Pod
+from reconciler.features.hetzner.standalone.workloads import Guards
 from reconciler.features.hetzner.views import Claim, Node, NodeClass, Pool
 
 

@@ -5,7 +5,7 @@ All read live: it is rare, and what follows an empty answer cannot be undone.
 
 from collections.abc import Iterable
 
-from reconciler.features.hetzner.standalone.workloads import Pod
+from reconciler.features.hetzner.scheduling.views import Pod
 from reconciler.features.hetzner.views import Node
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import PODS

@@ -3,10 +3,11 @@ from datetime import timedelta
 
 from reconciler.features.hetzner import keys
 from reconciler.features.hetzner.fleet import is_checked
+from reconciler.features.hetzner.scheduling.views import Pod
 from reconciler.features.hetzner.standalone.cluster import Cluster
 from reconciler.features.hetzner.standalone.nodepool import decisions
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
-from reconciler.features.hetzner.standalone.workloads import Guards, Pod
+from reconciler.features.hetzner.standalone.workloads import Guards
 from reconciler.features.hetzner.views import DRIFTED, INITIALIZED, POOLS, Claim, NodeClass, Pool
 from reconciler.kube.objects import Key, now
 from reconciler.kube.selectors import Selector

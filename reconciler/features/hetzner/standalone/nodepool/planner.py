@@ -225,7 +225,7 @@ class Planner:
             obstacle := at.guards.obstacle(old.pods, at.now)
         ):
             self._draft.moments += map(workloads.protection_ends, old.pods)
-            yield Blocker(State.HELD, *obstacle)
+            yield Blocker(State.HELD, obstacle.reason, obstacle.message, obstacle.advice)
 
     def _blockers_in_budget(self) -> Iterator[Blocker]:
         allowed = self._draft.allowed

@@ -11,9 +11,10 @@ from reconciler.features.hetzner import keys
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ServerType
 from reconciler.features.hetzner.drift import Drift
+from reconciler.features.hetzner.scheduling.views import Pod
 from reconciler.features.hetzner.standalone.history import Launches
 from reconciler.features.hetzner.standalone.nodepool.failures import revision
-from reconciler.features.hetzner.standalone.workloads import Guards, Pod
+from reconciler.features.hetzner.standalone.workloads import Guards
 from reconciler.features.hetzner.views import INITIALIZED, Claim, Node, NodeClass, Pool
 
 
