@@ -1,6 +1,8 @@
 from collections.abc import Iterable
 from typing import ClassVar
 
+import attrs
+
 from reconciler.features.hetzner import findings, keys, release
 from reconciler.features.hetzner.cloud.allowance import RESERVE, Allowance
 from reconciler.features.hetzner.cloud.client import Cloud
@@ -9,6 +11,7 @@ from reconciler.features.hetzner.companion.mode import Companion
 from reconciler.features.hetzner.evidence import collecting_failures
 from reconciler.features.hetzner.fleet import Fleet, is_checked
 from reconciler.features.hetzner.settings import HetznerSettings
+from reconciler.features.hetzner.specs import PAST_LIMIT
 from reconciler.features.hetzner.standalone.mode import Standalone
 from reconciler.features.hetzner.views import CLAIMS, CLASSES, POOLS
 from reconciler.kube.client import Client
@@ -61,6 +64,15 @@ class Hetzner(Feature[HetznerSettings]):
         with collecting_failures() as failures:
             found = await self._mode.explain()
         return dict.fromkeys([*found, *findings.gaps(self._fleet, failures)])
+
+    async def findings(self) -> list[Finding]:
+        """A class that is past a limit is not read, and is reported as a pool would be."""
+        return [
+            attrs.evolve(each, reason="InvalidSpec")
+            if each.reason == "Undecodable" and PAST_LIMIT in each.message
+            else each
+            for each in await super().findings()
+        ]
 
     @classmethod
     async def marks(cls, api: Client) -> Iterable[Mark]:

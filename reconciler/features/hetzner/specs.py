@@ -1,13 +1,40 @@
 """The parts that users write in an HCloudNodeClass, a NodePool or a NodeClaim."""
 
-from msgspec import field
+from collections.abc import Iterator, Sized
 
-from reconciler.kube.objects import View
+import msgspec
+from msgspec import field
+from msgspec.structs import force_setattr
+
+from reconciler.kube.objects import PREFIX, View
 
 GROUP = "karpenter.hetzner.cloud"
 CLASS_KIND = "HCloudNodeClass"
 
 Quantities = dict[str, str | int]
+
+PAST_LIMIT = "past the limit of"
+"""In the message of every spec that is too large."""
+# Kubernetes supports no larger cluster.
+MAX_REPLICAS = 5000
+# Karpenter's own CRD admits 100 requirements and 50 budgets.
+_MAX_ITEMS = 200
+_MAX_BUDGETS = 100
+# Each firewall and SSH key costs a request to Hetzner in every poll.
+_MAX_RESOURCES = 50
+_MAX_BYTES = 32 * 1024
+
+
+def _too_many(limit: int, **parts: Sized | None) -> Iterator[str]:
+    for name, items in parts.items():
+        if len(items or ()) > limit:
+            yield f"{name} has {len(items or ())} entries, {PAST_LIMIT} {limit}"
+
+
+def _too_large(**parts: object) -> Iterator[str]:
+    for name, part in parts.items():
+        if (size := len(msgspec.json.encode(part))) > _MAX_BYTES:
+            yield f"{name} has {size} bytes, {PAST_LIMIT} {_MAX_BYTES}"
 
 
 class Part(View, frozen=True, omit_defaults=True):
@@ -38,6 +65,15 @@ class ClassSpec(Part, frozen=True):
     ipv6: bool = field(default=True, name="enablePublicIPv6")
     user_data_secret_ref: SecretRef | None = None
     # `userData` holds join tokens, so it is not kept: a launch reads it live.
+
+    def __post_init__(self) -> None:
+        """No part of a class can be left out safely, so one that is too large is not read."""
+        for excess in (
+            *_too_many(_MAX_RESOURCES, firewallIDs=self.firewall_ids, sshKeyIDs=self.ssh_key_ids),
+            *_too_many(_MAX_ITEMS, locations=self.locations, labels=self.labels),
+            *_too_large(spec=self),
+        ):
+            raise ValueError(excess)
 
 
 class ClassRef(Part, frozen=True):
@@ -104,3 +140,31 @@ class PoolSpec(Part, frozen=True):
     replicas: int | None = None
     limits: Quantities = field(default_factory=dict)
     disruption: Disruption = Disruption()
+    excess: str = field(default="", name=PREFIX + "excess")
+    """Not on the wire: the limit that the spec is past. Such a pool keeps the nodes it has."""
+
+    def __post_init__(self) -> None:
+        """Drops a part that is too large, since every check of every claim would go through it."""
+        claim, budgets = self.template.spec, self.disruption.budgets
+        of_template = [
+            *_too_many(_MAX_ITEMS, requirements=claim.requirements, taints=claim.taints),
+            *_too_many(_MAX_ITEMS, startupTaints=claim.startup_taints),
+            *_too_large(template=self.template),
+        ]
+        of_brakes = [
+            *_too_many(_MAX_BUDGETS, budgets=budgets),
+            *_too_large(budgets=budgets, limits=self.limits),
+        ]
+        excesses = of_template + of_brakes
+        if (self.replicas or 0) > MAX_REPLICAS:
+            excesses.append(f"replicas is {self.replicas}, {PAST_LIMIT} {MAX_REPLICAS}")
+        if of_template:
+            ref = claim.node_class_ref
+            # No object has a longer name.
+            short = ClassRef(ref.group[:253], ref.kind[:253], ref.name[:253])
+            force_setattr(self, "template", Template(spec=ClaimSpec(short)))
+        if of_brakes:
+            force_setattr(self, "disruption", Disruption((Budget("0"),)))
+            force_setattr(self, "limits", {})
+        if excesses:
+            force_setattr(self, "excess", excesses[0])

@@ -311,10 +311,10 @@ def test_scaling_down_takes_the_cheapest_first():
 
 
 @pytest.mark.parametrize(
-    ("limits", "pending", "held"), [({}, 1_000_000, 0), ({"nodes": 250}, 250, 999_750)]
+    ("limits", "pending", "held"), [({}, 5000, 0), ({"nodes": 250}, 250, 4750)]
 )
 def test_a_huge_pool_builds_one_pass_of_creates_and_counts_the_rest(limits, pending, held):
-    plan = plan_for([], static(1_000_000, limits=limits))
+    plan = plan_for([], static(5000, limits=limits))
     found = [each for each in plan.render() if each.effect == "create"]
     assert len(actions(plan)) == MAX_STEPS
     assert sum(each.count for each in found if each.state == "pending") == pending

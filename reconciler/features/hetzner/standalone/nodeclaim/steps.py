@@ -25,6 +25,8 @@ class GiveUp(Delete):
     target: Claim
     failure: Condition
     unchanged: bool = True
+    served: bool = True
+    """The pool backs off by itself and names the cause, which `WriteLoop` would hide."""
 
 
 @attrs.frozen(kw_only=True, eq=False)

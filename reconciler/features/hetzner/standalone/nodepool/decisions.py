@@ -44,7 +44,7 @@ def decide(snapshot: Snapshot) -> Plan:
 
 def _annotate(snapshot: Snapshot, record: RollFailures) -> Iterator[Step]:
     pool, wanted = snapshot.pool, {keys.ROLL: record.annotation()}
-    if stamp := snapshot.pool_hash:
+    if (stamp := snapshot.pool_hash) and not pool.spec.excess:
         wanted |= {keys.HASH: stamp[0], keys.HASH_VERSION: stamp[1]}
     if changes := {k: value for k, value in wanted.items() if pool.annotations.get(k) != value}:
         pauses = keys.ROLL in changes and record.paused

@@ -61,7 +61,7 @@ class Planner:
 
     def scale(self) -> None:
         replicas, present = self._pool.spec.replicas, len(self._at.regular)
-        if replicas is None or replicas == present:
+        if replicas is None or replicas == present or self._pool.spec.excess:
             return
         blocker = self._shrink(replicas) if replicas < present else self._grow(replicas)
         if blocker:
@@ -79,6 +79,8 @@ class Planner:
                 draft.findings.append(held)
                 continue
             event = Event(claim, "ScaledDown", f"{self._pool.ref} is above its replicas")
+            # Not `served`: an edit of `replicas` starts the damper afresh, and to delete what we
+            # made for the same generation is a loop.
             draft.steps.append(
                 Delete(
                     target=claim, unchanged=True, reason="ScaleDown", message=message, event=event

@@ -34,6 +34,8 @@ _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 def conditions_of(
     pool: Pool, node_class: NodeClass | None, now: datetime
 ) -> tuple[Condition, Condition]:
+    if pool.spec.excess:
+        return false(VALIDATED, "InvalidSpec", pool.spec.excess), _class_ready(pool, node_class)
     problem = next(filter(None, _problems(pool, now)), None)
     valid = false(VALIDATED, "NodePoolValidationFailed", problem) if problem else true(VALIDATED)
     return valid, _class_ready(pool, node_class)
