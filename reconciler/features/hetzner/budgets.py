@@ -5,20 +5,10 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 import attrs
-from cronsim import CronSim, CronSimError
 
+from reconciler.features.hetzner import cron
 from reconciler.features.hetzner.specs import Budget
 from reconciler.features.hetzner.views import period
-
-_MACROS = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
 
 
 @attrs.frozen
@@ -44,8 +34,8 @@ def malformed(budget: Budget, now: datetime) -> str | None:
     if period(budget.duration) is None:
         return f"budget schedule {budget.schedule!r} needs a duration such as 8h"
     try:
-        _next_hit(budget.schedule, now)
-    except CronSimError as error:
+        cron.parse(budget.schedule)
+    except ValueError as error:
         return f"budget schedule {budget.schedule!r} is no cron expression: {error}"
     return None
 
@@ -61,21 +51,14 @@ def allowed(budgets: Iterable[Budget], total: int, now: datetime) -> Allowed:
             continue
         if budget.schedule:
             length = period(budget.duration) or timedelta()
-            if (hit := _next_hit(budget.schedule, now - length)) is None:
-                continue
-            changes.append(hit if hit > now else hit + length)
-            if hit > now:
-                continue
+            # As in Karpenter, a schedule that never fires leaves its budget always in force.
+            if hit := cron.parse(budget.schedule).next_after(now - length):
+                changes.append(hit if hit > now else hit + length)
+                if hit > now:
+                    continue
         count = int(budget.nodes.removesuffix("%"))
         applying.append((-(-total * count // 100) if "%" in budget.nodes else count, budget))
     until = min(changes, default=None)
     if not applying:
         return Allowed(until=until)
     return Allowed(*min(applying, key=lambda each: each[0]), until)
-
-
-def _next_hit(schedule: str, after: datetime) -> datetime | None:
-    fields = _MACROS.get(schedule.strip(), schedule).replace("?", "*").split()
-    if len(fields) != 5:
-        raise CronSimError("it needs five fields")
-    return next(CronSim(" ".join(fields), after), None)
