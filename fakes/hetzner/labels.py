@@ -13,7 +13,7 @@ _KEY = rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_WORD}"
 
 def checked(labels: Mapping[str, str]) -> dict[str, str]:
     for key, value in labels.items():
-        if "hetzner.cloud" in key or not re.fullmatch(_KEY, key, re.ASCII):
+        if key.startswith("hetzner.cloud/") or not re.fullmatch(_KEY, key, re.ASCII):
             raise invalid("labels", f"invalid label key {key}")
         if not re.fullmatch(f"(?:{_WORD})?", value, re.ASCII):
             raise invalid("labels", f"invalid value of label {key}")

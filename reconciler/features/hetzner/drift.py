@@ -2,13 +2,15 @@
 
 import enum
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from datetime import timedelta
 
 import attrs
 
-from reconciler.features.hetzner import keys, offerings, requirements
+from reconciler.features.hetzner import keys, offerings, poolhash, requirements
 from reconciler.features.hetzner.cloud.records import Server, is_assigned
 from reconciler.features.hetzner.specs import ClassSpec
-from reconciler.features.hetzner.views import REGISTERED, Claim, NodeClass, Pool
+from reconciler.features.hetzner.views import REGISTERED, Claim, NodeClass, Pool, period
 
 
 class Verdict(enum.Enum):
@@ -57,7 +59,11 @@ def hashes(claim: Claim, pool_hash: tuple[str, str] | None) -> tuple[str, str] |
 def _template(case: Case) -> CheckResult:
     if (pair := hashes(case.claim, case.pool_hash)) is None:
         return UNKNOWN
-    return CLEAN if pair[0] == pair[1] else "the pool's template has changed"
+    template, accepted = case.pool.spec.template, [pair[1]]
+    if period(template.spec.termination_grace_period) == timedelta():
+        with suppress(ValueError):
+            accepted.append(poolhash.of_first_release(template))
+    return CLEAN if pair[0] in accepted else "the pool's template has changed"
 
 
 def _requirements(case: Case) -> CheckResult:

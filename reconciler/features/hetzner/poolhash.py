@@ -16,6 +16,18 @@ VERSION = "v3"
 
 def of(template: Template) -> str:
     """Raises `ValueError` for a malformed duration."""
+    grace = template.spec.termination_grace_period
+    # Karpenter leaves out a zero inside this field, though not inside `expireAfter`.
+    is_zero = grace not in ("", "Never") and durations.nanoseconds(grace) == 0
+    return _template(template, _record("Duration") if is_zero else _duration("Duration", grace))
+
+
+def of_first_release(template: Template) -> str:
+    """What 0.1.0 stamped on its claims, which differs for a `terminationGracePeriod` of zero."""
+    return _template(template, _duration("Duration", template.spec.termination_grace_period))
+
+
+def _template(template: Template, grace_period: int | None) -> str:
     meta, spec, ref = template.metadata, template.spec, template.spec.node_class_ref
     labels, annotations = _map(meta.labels), _map(meta.annotations)
     bare = labels is None and annotations is None
@@ -32,7 +44,7 @@ def of(template: Template) -> str:
                 NodeClassRef=_strings(
                     "NodeClassReference", Kind=ref.kind, Name=ref.name, Group=ref.group
                 ),
-                TerminationGracePeriod=_duration("Duration", spec.termination_grace_period),
+                TerminationGracePeriod=grace_period,
                 ExpireAfter=_duration("NillableDuration", spec.expire_after),
             ),
         )

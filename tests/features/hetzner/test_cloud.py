@@ -151,3 +151,11 @@ async def test_placement_overflows_and_refuses_a_group_of_another_owner(rig):
     project.create_placement_group({"name": placement.group_name("prod", 3), "type": "spread"})
     with pytest.raises(errors.NeedsPerson, match="-3 is not a spread group of cluster prod"):
         await placement.group_with_room(rig.cloud, "prod", full=[second])
+
+
+async def test_hetzner_reserves_one_label_prefix_and_not_its_subdomains(rig):
+    with pytest.raises(errors.NeedsPerson, match="invalid label key"):
+        await rig.cloud.create_server(rig.order | {"labels": {"hetzner.cloud/a": "b"}})
+    labels = {"csi.hetzner.cloud/a": "b"}
+    await rig.cloud.create_server(rig.order | {"labels": labels})
+    assert len(await rig.cloud.servers(labels)) == 1

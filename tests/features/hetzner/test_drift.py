@@ -10,6 +10,8 @@ from tests.features.hetzner.builders import ago, claim, node_class, pool, server
 
 HIT = "drifted"
 LAUNCHED = claim(conditions=["Launched"])
+# Release 0.1.0 gave this hash to the template with `terminationGracePeriod: 0s`.
+NO_GRACE = claim(annotations={keys.HASH: "7142139227195731090", keys.HASH_VERSION: "v3"})
 MOVED = node_class({"amd64": 2})
 
 
@@ -38,6 +40,8 @@ CHECKS = {
         (HIT, {"pool_hash": ("2", "v3")}),
         (UNKNOWN, {"pool_hash": ("2", "v4")}),
         (UNKNOWN, {"pool_hash": None}),
+        (CLEAN, {"claim": NO_GRACE, "pool": pool({"terminationGracePeriod": "0s"})}),
+        (HIT, {"claim": NO_GRACE, "pool": pool({"terminationGracePeriod": "0s"}, {"a": "b"})}),
         (UNKNOWN, {"claim": claim(annotations={})}),
         (CLEAN, {"claim": claim(annotations={keys.HASH: "1-drifted", keys.HASH_VERSION: "v3"})}),
     ],

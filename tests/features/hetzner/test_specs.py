@@ -7,6 +7,7 @@ import attrs
 import msgspec
 import pytest
 
+from fakes.hetzner.fleet import CLASS_REF
 from reconciler.features.hetzner import (
     budgets,
     classes,
@@ -99,7 +100,8 @@ FACTS = classes.Facts({"amd64": [image(1), image(2)], "arm64": []}, True, {}, {}
                 ({"locations": ["NBG1"]}, {}, "LocationsNotFound"),
                 ({}, {"firewalls": {1: DOWN}}, "ResourceLookupFailed"),
                 ({}, {"locations": DOWN}, "ResourceLookupFailed"),
-                ({"labels": {"x.hetzner.cloud/a": "b"}}, {}, "LabelsInvalid"),
+                ({"labels": {"hetzner.cloud/a": "b"}}, {}, "LabelsInvalid"),
+                ({"labels": {"x.hetzner.cloud/a": "b"}}, {}, None),
             )
         ),
     ],
@@ -153,6 +155,12 @@ def test_the_hash_equals_karpenters_from_real_clusters():
     assert hashed(monitoring, labels={"work_type": "monitoring"}) == "3585001658261092566"
 
 
+@pytest.mark.parametrize("zero", ["0s", "0h0m"])
+def test_a_grace_period_of_zero_hashes_as_in_karpenter(zero):
+    spec = {"nodeClassRef": CLASS_REF, "expireAfter": "Never", "terminationGracePeriod": zero}
+    assert hashed(spec) == "16464539421712955167"
+
+
 def test_empty_collections_count_in_the_hash_and_requirements_do_not():
     assert len({hashed(EKS), hashed(EKS | {"taints": []}), hashed(EKS, labels={})}) == 3
     assert hashed(EKS | {"requirements": [{"key": "a", "operator": "Exists"}]}) == hashed(EKS)
@@ -203,6 +211,9 @@ def test_quantities():
         ([Budget("4"), Budget("9", "61 * * * *", "1h", ("Empty",))], 0, None),
         ([Budget("9", "* * * * * *", "1h")], 0, None),
         ([Budget("9", "@daily")], 0, None),
+        ([Budget("9", "0 0 * * 7", "1h")], 0, None),
+        ([Budget("3", "0 0 30 2 *", "1h")], 3, None),
+        ([Budget("3", "0 0 2/2 * mon", "13h")], 3, 1),
     ],
 )
 def test_budgets_of_twelve_nodes_at_noon_on_a_monday(given, nodes, hours):

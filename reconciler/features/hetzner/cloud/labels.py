@@ -1,4 +1,4 @@
-"""Label syntax, which Hetzner shares with Kubernetes but for one reserved domain."""
+"""Label syntax, which Hetzner shares with Kubernetes but for one reserved prefix."""
 
 from collections.abc import Mapping
 
@@ -17,8 +17,8 @@ def malformed(key: str, value: str = "") -> str | None:
 def refused(labels: Mapping[str, str]) -> str | None:
     """Why Hetzner would not take these labels, if it would not."""
     for key, value in sorted(labels.items()):
-        if "hetzner.cloud" in key:
-            return f"Hetzner reserves label keys that contain hetzner.cloud, such as {key!r}"
+        if key.startswith("hetzner.cloud/"):
+            return f"Hetzner reserves label keys that start with hetzner.cloud/, such as {key!r}"
         if why := malformed(key, value):
             return why
     return None
