@@ -1,6 +1,7 @@
 """One project's state, and the rules that the API enforces on it."""
 
 import itertools
+import math
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -159,7 +160,8 @@ class Project:
             raise Refusal("uniqueness_error", "server name is already used")
         if self.server_quota is not None and len(self.servers) >= self.server_quota:
             raise over_quota("servers")
-        if server.location not in server.type.offered:
+        retired = self.clock() > server.type.unavailable_after.get(server.location, math.inf)
+        if retired or server.location not in server.type.offered:
             raise Refusal("invalid_input", "unsupported location for server type")
         if server.location in server.type.sold_out:
             raise Refusal("resource_unavailable", "server type is unavailable in this location")

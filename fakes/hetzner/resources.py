@@ -43,6 +43,13 @@ class ServerType:
     """Net and hourly, by location. A price does not mean that the type is offered there."""
     offered: set[str]
     sold_out: set[str] = attrs.field(factory=set)
+    unavailable_after: dict[str, float] = attrs.field(factory=dict)
+    """By location, the time at which it is retired. It stays listed and priced."""
+
+    def _deprecation(self, place: str) -> Json | None:
+        if (end := self.unavailable_after.get(place)) is None:
+            return None
+        return {"announced": stamp(end - 90 * 86400), "unavailable_after": stamp(end)}
 
     def wire(self) -> Json:
         def price(net: float) -> Json:
@@ -76,7 +83,7 @@ class ServerType:
                     "name": place,
                     "available": place not in self.sold_out,
                     "recommended": place not in self.sold_out,
-                    "deprecation": None,
+                    "deprecation": self._deprecation(place),
                 }
                 for place in sorted(self.offered)
             ],

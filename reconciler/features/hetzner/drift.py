@@ -74,8 +74,8 @@ def _requirements(case: Case) -> CheckResult:
     term = requirements.unmet(case.pool.spec.template.spec.requirements, labels)
     if term is None:
         return CLEAN
-    wanted = " ".join((term.operator, *term.values))
-    return f"label {term.key} is {labels.get(term.key, 'absent')}, and the pool wants {wanted}"
+    value, wanted = requirements.value_of(term.key, labels), " ".join((term.operator, *term.values))
+    return f"label {term.key} is {value or 'absent'}, and the pool wants {wanted}"
 
 
 def _offering(case: Case) -> CheckResult:

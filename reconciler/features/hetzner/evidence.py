@@ -9,7 +9,7 @@ from typing import Literal, Self, TypeVar
 
 import attrs
 
-from reconciler.features.hetzner import classes, images, keys
+from reconciler.features.hetzner import classes, images, keys, offerings
 from reconciler.features.hetzner.cloud import labels
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError
@@ -17,6 +17,7 @@ from reconciler.features.hetzner.cloud.records import ARCHITECTURES, Image, Serv
 from reconciler.features.hetzner.lookups import Answer, Lookups
 from reconciler.features.hetzner.settings import HetznerSettings
 from reconciler.features.hetzner.views import INITIALIZED, REGISTERED, Claim, NodeClass
+from reconciler.kube.objects import now
 
 T = TypeVar("T")
 
@@ -125,7 +126,8 @@ class Evidence:
 
     async def catalogue(self) -> list[ServerType] | CloudError:
         life = self._settings.catalogue_period
-        return (await self._get("types", self._cloud.server_types, keep_for=life)).value
+        types = (await self._get("types", self._cloud.server_types, keep_for=life)).value
+        return types if isinstance(types, CloudError) else offerings.without_retired(types, now())
 
     async def matching(
         self, node_class: NodeClass, architecture: str, in_use: int | None

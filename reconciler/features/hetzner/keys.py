@@ -10,14 +10,31 @@ ZONE = "topology.kubernetes.io/zone"
 ARCH = "kubernetes.io/arch"
 OS = "kubernetes.io/os"
 CAPACITY_TYPE = "karpenter.sh/capacity-type"
-OFFERED = (FAMILY, TYPE, ZONE, ARCH, OS, CAPACITY_TYPE)
+REGION = "topology.kubernetes.io/region"
+CSI_LOCATION = "csi.hetzner.cloud/location"
+SAME_AS = {
+    REGION: ZONE,
+    CSI_LOCATION: ZONE,
+    "failure-domain.beta.kubernetes.io/region": ZONE,
+    "failure-domain.beta.kubernetes.io/zone": ZONE,
+    "beta.kubernetes.io/arch": ARCH,
+    "beta.kubernetes.io/os": OS,
+    "beta.kubernetes.io/instance-type": TYPE,
+}
+"""Other keys for the same fact. A claim need not have them, and may have them wrong."""
+OFFERED = (FAMILY, TYPE, ZONE, ARCH, OS, CAPACITY_TYPE, *SAME_AS)
 """The labels that follow from a server's type and location."""
 
 CLUSTER = "karpenter.sh/cluster"
 CLAIM = "karpenter.sh/nodeclaim"
 RENAMED = {CLASS: "karpenter.sh/hcloudnodeclass", FAMILY: "karpenter.sh/server-family"}
-"""Hetzner refuses these two keys on a server."""
-ON_SERVERS = frozenset({CLUSTER, CLAIM, POOL, *RENAMED.values(), *OFFERED}) - RENAMED.keys()
+"""Karpenter's provider gives these two keys another name on a server."""
+USER_DATA = PREFIX + "user-data"
+"""The digest of the user data that a server got: a label on it, and an annotation on its claim."""
+ROLL_ON_USER_DATA = PREFIX + "roll-on-user-data"
+ON_SERVERS = frozenset(
+    {CLUSTER, CLAIM, POOL, USER_DATA, *RENAMED.values(), TYPE, ZONE, ARCH, OS, CAPACITY_TYPE}
+)
 
 REGISTERED = "karpenter.sh/registered"
 INITIALIZED = "karpenter.sh/initialized"

@@ -1,9 +1,11 @@
 """Server types in locations, and which of them to order."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from decimal import Decimal
 
 import attrs
+from msgspec.structs import replace
 
 from reconciler.features.hetzner import keys, requirements
 from reconciler.features.hetzner.cloud.records import ARCHITECTURES, ServerType
@@ -38,6 +40,8 @@ class Offering:
             keys.TYPE: self.type.name,
             keys.FAMILY: family(self.type.name),
             keys.ZONE: self.location,
+            keys.REGION: self.location,
+            keys.CSI_LOCATION: self.location,
             keys.ARCH: self.architecture,
             keys.OS: "linux",
             keys.CAPACITY_TYPE: "on-demand",
@@ -58,6 +62,21 @@ class Offering:
 
 def family(type_name: str) -> str:
     return next((f for f in ("cax", "ccx", "cpx", "cx") if type_name.startswith(f)), "other")
+
+
+def corrected(labels: Mapping[str, str]) -> dict[str, str]:
+    """A launched claim's labels with its region and volume location, and no alias that is wrong."""
+    wanted = {keys.REGION, keys.CSI_LOCATION, *labels}
+    facts = {key: labels[of] for key, of in keys.SAME_AS.items() if key in wanted and of in labels}
+    return {**labels, **facts}
+
+
+def without_retired(catalogue: Iterable[ServerType], now: datetime) -> list[ServerType]:
+    """Each type stays, since its servers run on, but only with the locations that still sell it."""
+    return [
+        replace(kind, locations=tuple(each for each in kind.locations if not each.is_retired(now)))
+        for kind in catalogue
+    ]
 
 
 def ranked(

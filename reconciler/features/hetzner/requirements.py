@@ -4,10 +4,16 @@ import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from reconciler.features.hetzner import keys
 from reconciler.features.hetzner.cloud import labels
 from reconciler.features.hetzner.specs import Requirement
 
 _COMPARISONS = {"Gt": operator.gt, "Lt": operator.lt, "Gte": operator.ge, "Lte": operator.le}
+_KUBERNETES_DOMAIN = re.compile(r"([^/]+\.)?(kubernetes|k8s)\.io/")
+# Kubernetes leaves these domains to whoever runs the cluster, so they state no fact.
+_ASSIGNABLE = re.compile(
+    r"([^/]+\.)?((node|node-role|node-restriction)\.kubernetes|kops\.k8s)\.io/(?!windows-build$)"
+)
 
 
 def admits(requirement: Requirement, value: str | None) -> bool:
@@ -27,7 +33,22 @@ def admits(requirement: Requirement, value: str | None) -> bool:
 
 
 def unmet(requirements: Iterable[Requirement], tags: Mapping[str, str]) -> Requirement | None:
-    return next((each for each in requirements if not admits(each, tags.get(each.key))), None)
+    return next((each for each in requirements if not admits(each, value_of(each.key, tags))), None)
+
+
+def value_of(key: str, tags: Mapping[str, str]) -> str | None:
+    """A label's value. Of two keys for one fact, the one that always came from the server wins."""
+    return tags.get(keys.SAME_AS.get(key, key), tags.get(key))
+
+
+def unknowable(requirement: Requirement, template_labels: Mapping[str, str]) -> str | None:
+    """Why only an invented fact about the server could meet the requirement, if that is so."""
+    key = requirement.key
+    if key in keys.OFFERED or not _KUBERNETES_DOMAIN.match(key) or _ASSIGNABLE.match(key):
+        return None
+    if admits(requirement, template_labels.get(key)):
+        return None
+    return f"the requirement on {key} cannot be met: Hetzner tells no such fact about a server"
 
 
 def malformed(requirement: Requirement) -> str | None:

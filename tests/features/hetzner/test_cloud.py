@@ -159,3 +159,10 @@ async def test_hetzner_reserves_one_label_prefix_and_not_its_subdomains(rig):
     labels = {"csi.hetzner.cloud/a": "b"}
     await rig.cloud.create_server(rig.order | {"labels": labels})
     assert len(await rig.cloud.servers(labels)) == 1
+
+
+async def test_a_retired_type_cannot_be_ordered(rig):
+    rig.fake.project.server_types["cx23"].unavailable_after["nbg1"] = rig.now - 1
+    with pytest.raises(errors.NoCapacity):
+        await rig.cloud.create_server(rig.order | {"location": "nbg1"})
+    await rig.cloud.create_server(rig.order | {"location": "fsn1"})

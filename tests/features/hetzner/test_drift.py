@@ -49,6 +49,24 @@ CHECKS = {
         (HIT, {"pool": requiring(keys.ARCH, "In", "arm64")}),
         (HIT, {"pool": requiring("absent", "Exists")}),
         (CLEAN, {"pool": requiring("absent", "NotIn", "x")}),
+        *(
+            row
+            for key, true, other in (
+                (keys.REGION, "nbg1", "fsn1"),
+                (keys.CSI_LOCATION, "nbg1", "fsn1"),
+                ("failure-domain.beta.kubernetes.io/region", "nbg1", "fsn1"),
+                ("failure-domain.beta.kubernetes.io/zone", "nbg1", "fsn1"),
+                ("beta.kubernetes.io/arch", "amd64", "arm64"),
+                ("beta.kubernetes.io/instance-type", "cx23", "cx33"),
+            )
+            for row in (
+                (CLEAN, {"pool": requiring(key, "In", true)}),
+                (HIT, {"pool": requiring(key, "NotIn", true)}),
+                # Release 0.1.0 copied such a label from the requirement, whatever it launched.
+                (HIT, {"pool": requiring(key, "In", other), "claim": claim(labels={key: other})}),
+                (CLEAN, {"pool": requiring(key, "In", true), "claim": claim(labels={key: other})}),
+            )
+        ),
         (CLEAN, {"pool": requiring("absent", "DoesNotExist")}),
         (
             CLEAN,

@@ -7,6 +7,7 @@ import attrs
 import msgspec
 import pytest
 
+from fakes.hetzner import Project
 from fakes.hetzner.fleet import CLASS_REF
 from reconciler.features.hetzner import (
     budgets,
@@ -19,12 +20,13 @@ from reconciler.features.hetzner import (
     requirements,
 )
 from reconciler.features.hetzner.cloud.errors import CloudError
-from reconciler.features.hetzner.cloud.records import TypeLocation
+from reconciler.features.hetzner.cloud.records import ServerType, TypeLocation
 from reconciler.features.hetzner.settings import HetznerSettings
 from reconciler.features.hetzner.specs import Budget, ImageSelector, Requirement, Template
+from reconciler.features.hetzner.standalone.nodepool import pools
 from reconciler.kube import quantities
 from reconciler.settings import BadSettings, read
-from tests.features.hetzner.builders import CATALOGUE, NOW, ago, claim, image, node_class
+from tests.features.hetzner.builders import CATALOGUE, NOW, ago, claim, image, node_class, pool
 
 
 @pytest.mark.parametrize(
@@ -237,6 +239,52 @@ def test_the_cheapest_fitting_pair_comes_first():
     assert first_choices({"resources": {"requests": {"nvidia.com/gpu": 1}}}) == []
     dedicated = [{"key": keys.FAMILY, "operator": "In", "values": ["ccx"]}]
     assert first_choices({"requirements": dedicated}) == ["ccx13 nbg1", "ccx13 fsn1"]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "first"),
+    [
+        (keys.REGION, "fsn1", "cx23 fsn1"),
+        (keys.CSI_LOCATION, "fsn1", "cx23 fsn1"),
+        ("failure-domain.beta.kubernetes.io/zone", "fsn1", "cx23 fsn1"),
+        ("beta.kubernetes.io/instance-type", "cx33", "cx33 nbg1"),
+        ("beta.kubernetes.io/arch", "arm64", "cax11 nbg1"),
+        ("beta.kubernetes.io/os", "linux", "cx23 nbg1"),
+        ("beta.kubernetes.io/os", "windows", None),
+    ],
+)
+def test_a_requirement_on_any_key_of_a_fact_chooses_the_server(key, value, first):
+    terms = [{"key": key, "operator": "In", "values": [value]}]
+    assert next(iter(first_choices({"requirements": terms})), None) == first
+
+
+@pytest.mark.parametrize(
+    ("key", "operator", "labels", "valid"),
+    [
+        ("topology.kubernetes.io/rack", "In", {}, False),
+        ("topology.k8s.io/switch", "Exists", {}, False),
+        ("kubernetes.io/rack", "In", {}, False),
+        ("node.kubernetes.io/windows-build", "In", {}, False),
+        ("topology.kubernetes.io/rack", "NotIn", {}, True),
+        ("topology.kubernetes.io/rack", "In", {"topology.kubernetes.io/rack": "a"}, True),
+        ("node-role.kubernetes.io/worker", "In", {}, True),
+        ("team.node-restriction.kubernetes.io/name", "In", {}, True),
+        ("notkubernetes.io/rack", "In", {}, True),
+        (keys.REGION, "In", {}, True),
+    ],
+)
+def test_a_fact_that_would_have_to_be_invented_makes_the_pool_invalid(key, operator, labels, valid):
+    terms = [{"key": key, "operator": operator, "values": ["a"]}]
+    validated, _ = pools.conditions_of(pool({"requirements": terms}, labels), node_class(), NOW)
+    assert (validated.holds, key in validated.message) == (valid, not valid)
+
+
+@pytest.mark.parametrize(("seconds_left", "first"), [(1, "cx23 nbg1"), (-1, "cx23 fsn1")])
+def test_a_type_is_on_sale_in_a_location_until_it_is_retired_there(seconds_left, first):
+    kind = Project().server_types["cx23"]
+    kind.unavailable_after["nbg1"] = NOW.timestamp() + seconds_left
+    catalogue = offerings.without_retired([msgspec.convert(kind.wire(), ServerType)], NOW)
+    assert first_choices(None, catalogue)[0] == first
 
 
 def test_an_unavailable_pair_goes_last_and_a_price_alone_is_no_offer():

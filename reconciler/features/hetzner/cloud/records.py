@@ -6,8 +6,9 @@ Root passwords are never declared, so they cannot travel beyond the client.
 import ipaddress
 from datetime import datetime
 from decimal import Decimal
+from typing import Annotated
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 ARCHITECTURES = {"amd64": "x86", "arm64": "arm"}
 """Kubernetes' name for an architecture, and Hetzner's."""
@@ -47,9 +48,18 @@ class Price(Record, frozen=True):
     price_hourly: Amount
 
 
+class Deprecation(Record, frozen=True):
+    unavailable_after: Annotated[datetime, Meta(tz=True)] | None = None
+
+
 class TypeLocation(Record, frozen=True):
     name: str
     available: bool = True
+    deprecation: Deprecation | None = None
+
+    def is_retired(self, now: datetime) -> bool:
+        end = self.deprecation.unavailable_after if self.deprecation else None
+        return end is not None and now > end
 
 
 class ServerType(Record, frozen=True):

@@ -7,7 +7,12 @@ from reconciler.features.hetzner import keys, readiness
 from reconciler.features.hetzner.cloud.errors import CloudError, lacks_capacity
 from reconciler.features.hetzner.fleet import keys_of
 from reconciler.features.hetzner.standalone.cluster import Cluster
-from reconciler.features.hetzner.standalone.nodeclaim import decisions, termination, volumes
+from reconciler.features.hetzner.standalone.nodeclaim import (
+    decisions,
+    surplus,
+    termination,
+    volumes,
+)
 from reconciler.features.hetzner.standalone.nodeclaim.launch import Launcher
 from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Snapshot
 from reconciler.features.hetzner.standalone.nodeclaim.steps import (
@@ -25,6 +30,7 @@ from reconciler.features.hetzner.views import (
     REGISTERED,
     Claim,
     NodeClass,
+    Pool,
 )
 from reconciler.kube import errors
 from reconciler.kube.conditions import Condition
@@ -42,14 +48,21 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
         self._cluster = cluster
         self._fleet = fleet = cluster.fleet
         super().__init__(fleet.ctx, "hetzner-claims", CLAIMS.kind, first_retry=1)
-        self._launcher = Launcher(cluster)
+        self._launcher = Launcher(cluster, self._is_surplus)
         # Our own report of a failure wakes the claim too, so a requeue's delay would not hold.
         longest = cluster.settings.launch_retry
         self._launch_backoff = Backoff(min(1, longest), longest)
         self._next_launch: dict[Key, tuple[float, NodeClass]] = {}
         draining = fleet.claims.index(lambda claim: [claim.deleting and not claim.has(DRAINED)])
+        self._held_as_surplus = fleet.claims.index(
+            lambda claim: [claim.pool_key] if surplus.is_held(claim) else []
+        )
         watch = self.controller.watch
         watch(fleet.claims)
+        watch(
+            fleet.claims, lambda c: self._needed_again(c.pool_key), when=surplus.counts_differently
+        )
+        watch(fleet.pools, lambda pool: self._needed_again(pool.key))
         watch(fleet.classes, lambda each: keys_of(fleet.claims_of_class[each.key]))
         watch(cluster.nodes, lambda node: keys_of(cluster.claims_of(node)))
         watch(cluster.pdbs, lambda _: keys_of(draining[True]))
@@ -57,7 +70,22 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
             cluster.pods,
             lambda pod: [c.key for c in cluster.claims_by_node[pod.spec.node_name] if c.deleting],
         )
-        self.controller.needs(fleet.pools)
+
+    def _surplus_of(self, pool_key: Key) -> set[str]:
+        pool = self._readable_pool(pool_key)
+        claims = self._fleet.claims_of_pool[pool_key]
+        return surplus.unlaunched_surplus(pool, claims) if pool else set()
+
+    def _is_surplus(self, claim: Claim) -> bool:
+        return claim.uid in self._surplus_of(claim.pool_key)
+
+    def _needed_again(self, pool_key: Key) -> list[Key]:
+        held = self._held_as_surplus[pool_key]
+        still = self._surplus_of(pool_key) if held else ()
+        return [claim.key for claim in held if claim.uid not in still]
+
+    def _readable_pool(self, key: Key) -> Pool | None:
+        return None if key in self._fleet.pools.broken else self._fleet.pools.get(key)
 
     def keys(self) -> Iterable[Key]:
         return self._fleet.claims.stored_keys()
@@ -76,7 +104,8 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
         if claim.has(LAUNCHED) and not decisions.may_have_lost_server(snapshot):
             return snapshot  # It needs no class, so an unreadable one must not hold it up.
         node_class = self._fleet.classes.get(claim.class_key)
-        snapshot = attrs.evolve(snapshot, node_class=node_class)
+        is_surplus = not claim.has(LAUNCHED) and self._is_surplus(claim)
+        snapshot = attrs.evolve(snapshot, node_class=node_class, surplus=is_surplus)
         if (failed := self._next_launch.get(key)) and failed[1] == node_class:
             snapshot = attrs.evolve(snapshot, next_launch=failed[0] - _clock())
         if not decisions.may_have_lost_server(snapshot):
@@ -96,9 +125,7 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
             nodes=[node] if node else [],
             pods=cluster.pods_by_node[node.name] if node else (),
             guards=Guards(cluster.pdbs),
-            pool=None
-            if claim.pool_key in self._fleet.pools.broken
-            else self._fleet.pools.get(claim.pool_key),
+            pool=self._readable_pool(claim.pool_key),
             is_surge=any(peer.uid == claim.annotations.get(keys.REPLACES) for peer in peers),
         )
         return await self._read_remains(snapshot, live=False)

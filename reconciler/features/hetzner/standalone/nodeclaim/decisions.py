@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import attrs
 
-from reconciler.features.hetzner import classes, keys, readiness
+from reconciler.features.hetzner import classes, keys, offerings, readiness
 from reconciler.features.hetzner.cloud.records import Server
 from reconciler.features.hetzner.offerings import Offering
 from reconciler.features.hetzner.readiness import false, true, unknown
-from reconciler.features.hetzner.standalone.nodeclaim import joining, termination
+from reconciler.features.hetzner.standalone.nodeclaim import joining, surplus, termination
 from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Snapshot
 from reconciler.features.hetzner.standalone.nodeclaim.steps import GiveUp, Launch
 from reconciler.features.hetzner.standalone.steps import set_conditions
@@ -34,6 +34,7 @@ from reconciler.loop.plan import Plan
 from reconciler.loop.steps import AddFinalizer, Delete, Step, Update
 
 _ADVICE = {
+    surplus.REASON: "the pool deletes it, unless the pool is paused or not Ready",
     "LaunchFailed": "it is retried until the launch timeout",
     "NodeNotFound": "if this lasts, look at the server's console, its image and its user data",
     "MultipleNodesFound": "delete the Node that is not this server",
@@ -77,6 +78,12 @@ def _launch(snapshot: Snapshot) -> Plan:
     left = _time_left(snapshot, LAUNCHED, snapshot.settings.launch_timeout)
     if launched.status == "False":
         return Plan(steps=[_give_up(claim, launched.reason, launched.message)])
+    if snapshot.surplus:
+        message = f"NodePool {claim.pool_key} is above its replicas, so no server is launched"
+        return Plan(steps=set_conditions(claim, unknown(LAUNCHED, surplus.REASON, message)))
+    if launched.reason == surplus.REASON:
+        # The launch timeout runs from this condition's age, and must not count the wait.
+        return Plan(steps=set_conditions(claim, drop=[LAUNCHED]))
     if node_class is None:
         message = f"HCloudNodeClass {claim.class_key} does not exist"
         launched, wait = unknown(LAUNCHED, "NodeClassNotFound", message), None
@@ -100,8 +107,8 @@ def record_launch(claim: Claim, result: Server | Condition) -> Plan:
     assert result.server_type
     assert result.location
     offering, steps = Offering(result.server_type, result.location.name), []
-    labels = {keys.CLASS: claim.class_key.name} | offering.labels
-    if not labels.items() <= claim.labels.items():
+    known = claim.labels | {keys.CLASS: claim.class_key.name} | offering.labels
+    if labels := {k: v for k, v in offerings.corrected(known).items() if claim.labels.get(k) != v}:
         steps.append(_label(claim, labels, "Launch"))
     capacity = {name: quantities.show(amount) for name, amount in offering.capacity.items()}
     status = {

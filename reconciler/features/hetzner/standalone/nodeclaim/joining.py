@@ -2,7 +2,7 @@
 
 import msgspec
 
-from reconciler.features.hetzner import keys
+from reconciler.features.hetzner import keys, offerings
 from reconciler.features.hetzner.readiness import true, unknown
 from reconciler.features.hetzner.views import INITIALIZED, REGISTERED, Claim, Node
 from reconciler.kube import quantities
@@ -32,7 +32,7 @@ def registration(claim: Claim, node: Node) -> JSON | None:
         for taint in (*(claim.spec.taints or ()), *(claim.spec.startup_taints or ())):
             taints = with_taint(taints, msgspec.to_builtins(taint))
     metadata = {
-        "labels": claim.labels | {keys.REGISTERED: "true"},
+        "labels": offerings.corrected(claim.labels) | {keys.REGISTERED: "true"},
         "annotations": {k: v for k, v in claim.annotations.items() if not k.startswith(PREFIX)},
         "finalizers": [keys.FINALIZER],
         "ownerReferences": [claim.as_owner()],

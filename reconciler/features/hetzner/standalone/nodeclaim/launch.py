@@ -5,7 +5,7 @@ beyond that only the server's unique name stands between a lost answer and a sec
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -24,7 +24,8 @@ from reconciler.features.hetzner.standalone.nodeclaim.actions import Actions
 from reconciler.features.hetzner.views import LAUNCHED, Claim, NodeClass
 from reconciler.kube.conditions import Condition
 from reconciler.kube.errors import Paused
-from reconciler.kube.objects import JSON
+from reconciler.kube.objects import JSON, only
+from reconciler.loop.applier import Outdated
 from reconciler.settings import Secret
 from reconciler.telemetry.logs import log
 
@@ -50,14 +51,15 @@ def create_request(claim: Claim, node_class: NodeClass, offering: Offering, clus
         "networks": [spec.network_id],
         "firewalls": [{"firewall": id} for id in spec.firewall_ids],
         "ssh_keys": list(spec.ssh_key_ids),
-        "labels": spec.labels | tags,
+        "labels": spec.labels | only(tags, sorted(keys.ON_SERVERS)),
         "public_net": {"enable_ipv4": spec.ipv4, "enable_ipv6": spec.ipv6},
         "start_after_create": True,
     }
 
 
 class Launcher:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, is_surplus: Callable[[Claim], bool]) -> None:
+        self._is_surplus = is_surplus
         self._cluster = cluster
         self._cloud = cluster.fleet.cloud
         self._name = cluster.settings.cluster_name
@@ -103,10 +105,12 @@ class Launcher:
     async def _create_first_available(
         self, claim: Claim, node_class: NodeClass, fitting: Sequence[Offering], user_data: Secret
     ) -> Server | Condition:
-        def require_unpaused() -> None:
-            # The reads before a write and the wait for our turn leave time for a pause to arrive.
+        def require_wanted() -> None:
+            # The reads before a write and the wait for our turn leave time for an edit to arrive.
             if (newer := self._cluster.fleet.ctx.newer(claim)) and newer.paused:
                 raise Paused(f"{claim.ref} was paused during its launch")
+            if self._is_surplus(claim):
+                raise Outdated
 
         spread = node_class.spec.placement_group_strategy != "none"
         full: list[int] = []
@@ -117,10 +121,10 @@ class Launcher:
             }
             if spread:
                 group = group or await placement.group_with_room(
-                    self._cloud, self._name, full, require_unpaused
+                    self._cloud, self._name, full, require_wanted
                 )
                 body["placement_group"] = group
-            require_unpaused()
+            require_wanted()
             try:
                 created = await self._cloud.create_server(body)
             except errors.NoCapacity:

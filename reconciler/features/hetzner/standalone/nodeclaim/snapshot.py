@@ -27,6 +27,8 @@ class Snapshot:
 
     next_launch: float | None = None
     """Seconds until a failed launch may be retried; None if none failed with this class."""
+    surplus: bool = False
+    """Whether it has no server yet, and its pool's scale-down would take it."""
     boot_error: ActionError | None = None
     server_gone: bool = False
     """Whether Hetzner, asked for the server's ID, said that there is none."""
