@@ -88,6 +88,7 @@ def _problems(pool: Pool, now: datetime) -> Iterator[str | None]:
             yield f"the label {key} is reserved"
     for term in spec.requirements:
         yield (why := requirements.malformed(term)) and f"requirement: {why}"
+        yield requirements.unknowable(term, own)
     taints = (*(spec.taints or ()), *(spec.startup_taints or ()))
     for taint in taints:
         yield (why := labels.malformed(taint.key, taint.value)) and f"taint: {why}"
