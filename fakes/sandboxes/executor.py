@@ -7,12 +7,14 @@
         executor.finish(exit_code=1, message="boom")
         executor.slow_to_stop = True           # A stopped task stays listed until `finish`.
         executor.broken = True                 # It hangs up on every call.
+        executor.hung = True                   # It answers no call.
 
 No process runs. A new task is `waiting` in the reply, and `running` from the next call on.
 """
 
 import asyncio
 import json
+from collections.abc import Callable
 from typing import Self
 
 import attrs
@@ -33,6 +35,7 @@ class Executor:
     calls: int = 0
     slow_to_stop: bool = False
     broken: bool = False
+    hung: bool = False
     _stopping: set[str] = attrs.field(factory=set)
 
     def finish(self, exit_code: int = 0, message: str = "") -> None:
@@ -64,6 +67,8 @@ class Executor:
 
     async def handle(self, request: web.BaseRequest) -> web.Response:
         self.calls += 1
+        if self.hung:
+            await asyncio.Event().wait()  # Cancelled when the caller hangs up.
         if self.broken and request.transport:
             request.transport.abort()
             return web.Response(status=503)
@@ -83,7 +88,9 @@ class Executor:
 class TaskExecutors:
     """An executor stays here after its pod has ended, until a namesake starts."""
 
-    def __init__(self, kubelet: Kubelet) -> None:
+    def __init__(self, kubelet: Kubelet, hung: Callable[[Object], bool] = lambda _: False) -> None:
+        """`hung` says which pods' executors are hung from the start."""
+        self._hung = hung
         self._kubelet = kubelet
         self._executors: dict[tuple[str, str], Executor] = {}
         self._listeners: dict[tuple[str, str], asyncio.Server] = {}
@@ -111,11 +118,13 @@ class TaskExecutors:
             namesake.close()
         self._executors[pod] = executor
         self._listeners[pod] = await asyncio.get_running_loop().create_server(
-            web.Server(executor.handle, access_log=None), executor.ip, PORT
+            web.Server(executor.handle, access_log=None, handler_cancellation=True),
+            executor.ip,
+            PORT,
         )
 
     async def _start(self, pod: Object) -> None:
-        await self.serve(_key(pod), Executor(pod["status"]["podIP"]))
+        await self.serve(_key(pod), Executor(pod["status"]["podIP"], hung=self._hung(pod)))
 
     def _end(self, pod: Object) -> None:
         if _key(pod) in self._listeners and self[_key(pod)].ip == pod["status"]["podIP"]:

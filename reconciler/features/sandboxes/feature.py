@@ -4,6 +4,7 @@ from typing import ClassVar
 from reconciler.features.sandboxes import views
 from reconciler.features.sandboxes.allocation import assignment
 from reconciler.features.sandboxes.allocation.stock import PodState
+from reconciler.features.sandboxes.churn import excuse_deletions_by_users
 from reconciler.features.sandboxes.expiry.controller import ExpiryController
 from reconciler.features.sandboxes.pool import scaling
 from reconciler.features.sandboxes.pool.controller import PoolController
@@ -12,7 +13,7 @@ from reconciler.features.sandboxes.restart.controller import RestartController
 from reconciler.features.sandboxes.sandbox.controller import SandboxController
 from reconciler.features.sandboxes.settings import REGISTRY, SandboxSettings
 from reconciler.features.sandboxes.snapshot.controller import SnapshotController
-from reconciler.features.sandboxes.stores import Stores
+from reconciler.features.sandboxes.stores import Stores, even_if_absent
 from reconciler.features.sandboxes.tasks.executors import Executors
 from reconciler.features.sandboxes.views import (
     POOLS,
@@ -58,6 +59,7 @@ class Sandboxes(Feature[SandboxSettings]):
         if settings.rival_lease:
             ctx.rival(settings.rival_lease)
         self._stores = stores = Stores(settings, ctx)
+        self._gates = (even_if_absent(stores.pools), stores.pods, stores.sandboxes)
         self._executors = Executors(settings, self._permit, self._wake_sandbox)
         self._sandboxes = SandboxController(ctx, stores, self._executors)
         ExpiryController(ctx, stores)
@@ -70,7 +72,7 @@ class Sandboxes(Feature[SandboxSettings]):
 
     def _permit(self, sandbox: Sandbox, pod: Pod) -> None:
         self.ctx.api.guard()
-        if blocker := first_blocker([*self.ctx.rivals, *self._stores.ledger_stores]):
+        if blocker := first_blocker([*self.ctx.rivals, *self._gates]):
             raise errors.WriteRefused(blocker)
         current, user = self._stores.pods.peek(pod.key), self._stores.ledger.user(pod.key)
         # The address of a pod that has gone may be another pod's by now.
@@ -81,6 +83,7 @@ class Sandboxes(Feature[SandboxSettings]):
 
     async def lead(self) -> None:
         self._stores.ledger.on_change = self._pools.controller.wake
+        excuse_deletions_by_users(self.ctx.damper, self._stores)
         await self._executors.run()
 
     def rights(self) -> Iterator[Right]:
@@ -120,7 +123,8 @@ class Sandboxes(Feature[SandboxSettings]):
 
     def progress(self) -> Iterator[Progress]:
         for pool in self._stores.pools:
-            pods = scaling.count_pods(self._stores.ledger.stock(pool), scaling.revision(pool), 0, 0)
+            revision = self._stores.parsed_pools[pool].revision
+            pods = scaling.count_pods(self._stores.ledger.stock(pool), revision, 0, 0)
             if pods.stale_ready or pods.stale_starting:
                 yield Progress(pool.ref, pods.ready, pods.idle)
 

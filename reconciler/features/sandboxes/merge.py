@@ -1,8 +1,10 @@
 """Strategic merge patches on templates. The API server applies none inside a custom resource."""
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from reconciler.features.sandboxes import limits
 from reconciler.features.sandboxes.views import InvalidSpec
 from reconciler.kube.objects import JSON
 
@@ -29,19 +31,29 @@ TASK_KEYS: MergeKeys = {"spec.process.env": "name"}
 _DIRECTIVE = "$patch"
 
 
-def shards(base: JSON, patches: Any, field: str, keys: MergeKeys) -> list[JSON]:
+def shards(base: JSON, patches: Any, field: str, keys: MergeKeys) -> Iterator[JSON]:
     """`base` under each of the patches, which are the value of the spec's `field`."""
     if not isinstance(patches, list | None):
         raise InvalidSpec(f"{field} must be a list")
-    merged = []
-    for index, patch in enumerate(patches or ()):
+    if not patches:
+        return
+    limits.require(f"the length of {field}", len(patches), limits.REPLICAS)
+    total = limits.checked_size(base, f"the template of {field}") * len(patches)
+    limits.require(f"the length of {field} times its template's bytes", total, limits.PATCHED_BYTES)
+    for index, patch in enumerate(patches):
         if not isinstance(patch, dict | None):
             raise InvalidSpec(f"{field}[{index}] must be an object")
+        limits.checked_size(patch, f"{field}[{index}]")
         try:
-            merged.append(_object(base, patch or {}, "", keys))
+            yield shard(base, patches, index, keys)
         except (InvalidSpec, RecursionError) as error:
             raise InvalidSpec(f"{field}[{index}] cannot be applied: {error}") from None
-    return merged
+
+
+def shard(base: JSON, patches: list[JSON | None] | None, index: int, keys: MergeKeys) -> JSON:
+    """`base` under one of the patches that `shards` has accepted, if there is one for `index`."""
+    patch = patches[index] if patches and index < len(patches) else None
+    return _object(base, patch, "", keys) if patch else base
 
 
 def _object(base: Any, patch: JSON, path: str, keys: MergeKeys) -> JSON:
@@ -102,11 +114,15 @@ def _list(base: Any, patch: list[Any], path: str, keys: MergeKeys) -> list[Any]:
     # As the API server orders it: the patch's items in their order, and before each that the
     # template has too, the untouched ones that came before it. So a new item goes first.
     taken = {ranks[name] for name in touched if name in ranks}
-    rest = [(r, x) for r, x in enumerate(base) if r not in taken and identity(x) not in dropped]
+    rest = deque(
+        (rank, item)
+        for rank, item in enumerate(base)
+        if rank not in taken and not (dropped and identity(item) in dropped)
+    )
     merged = []
     for name, item in touched.items():
         while rest and rest[0][0] < ranks.get(name, -1):
-            merged.append(rest.pop(0)[1])
+            merged.append(rest.popleft()[1])
         merged.append(item)
     return merged + [item for _, item in rest]
 

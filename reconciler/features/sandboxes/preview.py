@@ -5,7 +5,6 @@ then imagined to succeed, and they decide again. No rule of theirs is repeated h
 only plays the API server, the kubelet, the executors and the commit Job.
 """
 
-import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,14 +15,16 @@ from msgspec.structs import replace
 
 from reconciler.features.sandboxes import views
 from reconciler.features.sandboxes.allocation import recycling
+from reconciler.features.sandboxes.allocation.ledger import Ledger
 from reconciler.features.sandboxes.expiry import decisions as expiry
+from reconciler.features.sandboxes.pacing import Pacer
 from reconciler.features.sandboxes.pool import forecast
 from reconciler.features.sandboxes.pool.controller import PoolController, deleted_pods
 from reconciler.features.sandboxes.reporting import invalid
 from reconciler.features.sandboxes.restart import decisions as restart
 from reconciler.features.sandboxes.sandbox.controller import SandboxController
 from reconciler.features.sandboxes.sandbox.snapshot import Snapshot
-from reconciler.features.sandboxes.sandbox.steps import Allocate, Detach
+from reconciler.features.sandboxes.sandbox.steps import Allocate, CreateReplica, Detach
 from reconciler.features.sandboxes.snapshot.controller import SnapshotController
 from reconciler.features.sandboxes.stores import Stores
 from reconciler.features.sandboxes.views import (
@@ -35,14 +36,13 @@ from reconciler.features.sandboxes.views import (
     SnapshotPhase,
 )
 from reconciler.kube import errors
-from reconciler.kube.objects import JSON, now, with_metadata
+from reconciler.kube.objects import JSON, Meta, Owner, now, with_metadata
 from reconciler.kube.views import IS_READY
 from reconciler.loop.findings import Effect, Finding, State
 from reconciler.loop.plan import MAX_STEPS, Plan
 from reconciler.loop.steps import Create, Delete, Step, Update, UpdateStatus
 from reconciler.loop.store import BrokenObject
 
-_SANDBOXES_PER_TURN = 100
 # A pause with its resume already asked for, the longest chain, takes about ten passes.
 _MOST_PASSES = 16
 
@@ -61,43 +61,46 @@ class Preview:
         self._sandboxes = sandboxes
         self._pools = pools
         self._snapshots = snapshots
-        self._ledger = stores.ledger.scratch()
+        self._ledger = Ledger()
+        self._pacer = Pacer()  # Deliveries must not wait for a report.
         self._found: dict[Finding, None] = {}
         self._told: set[object] = set()
 
     async def findings(self) -> list[Finding]:
-        stores, ledger = self._stores, self._ledger
+        stores, checkpoint = self._stores, self._pacer.checkpoint
         if problem := stores.profile().problem:
             message = f"{problem}; the built-in profile is used"
-            self._add(invalid(each.ref, message, "InvalidProfile") for each in stores.profiles)
-        # The ledger misses a change of version alone, and grants pods only to the version it knows.
-        for sandbox in (sandboxes := list(stores.sandboxes)):
-            ledger.see_sandbox(sandbox.key, sandbox)
+            await self._add(invalid(c.ref, message, "InvalidProfile") for c in stores.profiles)
+        # These are taken at the same moment as the ledger's copy.
+        sandboxes, subjects = list(stores.sandboxes), list(stores.snapshots)
         pools = [pool for pool in stores.pools if not pool.deleting]
+        ledger = self._ledger = await self._pacer.run(stores.ledger.scratch())
+        # The ledger misses a change of version alone, and grants pods only to the version it knows.
+        for sandbox in sandboxes:
+            ledger.see_sandbox(sandbox.key, sandbox)
+            ledger.settle()
+            await checkpoint()
         for pool in pools:
-            self._hand_out(pool)
-        for subject in stores.snapshots:
+            await self._hand_out(pool)
+        for subject in subjects:
             with self._reporting_failure():
-                self._add(
-                    self._snapshots.decide(self._snapshots.observe_in(ledger, subject)).render()
-                )
-        first_passes = {pool.key: self._pool_now(pool) for pool in pools}
+                plan = self._snapshots.decide(self._snapshots.observe_in(ledger, subject))
+                await self._add(plan.render())
+        first_passes = {pool.key: await self._pool_now(pool) for pool in pools}
 
-        # Nothing is imagined of a sandbox until all have been decided as they are.
+        # Nothing is imagined of a sandbox until all have been decided as they are. Their plans
+        # would take too much memory to keep, so those that move on are decided again.
         moving = []
-        for count, sandbox in enumerate(sandboxes, 1):
+        for sandbox in sandboxes:
             with self._reporting_failure():
-                moving += self._sandbox_now(sandbox)
-            if count % _SANDBOXES_PER_TURN == 0:
-                await asyncio.sleep(0)  # Deliveries must not wait for a report.
-        for count, (seen, plan) in enumerate(moving, 1):
+                if await self._sandbox_now(sandbox):
+                    moving.append(sandbox)
+        for sandbox in moving:
             with self._reporting_failure():
-                self._sandbox_later(seen, plan)
-            if count % (_SANDBOXES_PER_TURN // 4) == 0:
-                await asyncio.sleep(0)
+                await self._sandbox_later(sandbox)
         for pool in pools:
             with self._reporting_failure():
-                self._pool_later(pool, first_passes[pool.key])
+                await self._pool_later(pool, first_passes[pool.key])
         return list(self._found)
 
     @contextmanager
@@ -107,28 +110,35 @@ class Preview:
         except BrokenObject:
             pass  # `Feature.findings` reports it.
         except errors.Failure as error:
-            self._add([Finding(None, State.UNKNOWN, "CannotExplain", str(error))])
+            self._found[Finding(None, State.UNKNOWN, "CannotExplain", str(error))] = None
 
-    def _add(self, findings: Iterable[Finding]) -> None:
+    async def _add(self, findings: Iterable[Finding]) -> None:
+        await self._pacer.checkpoint()
         for finding in findings:
             self._found[finding] = None
             if not finding.minor:
                 self._told.add(_topic(finding))
+            await self._pacer.checkpoint()
 
-    def _add_later(self, findings: Iterable[Finding]) -> None:
+    async def _add_later(self, findings: Iterable[Finding]) -> None:
         """Only what is news. None of it is pending, since something else comes first."""
-        self._add(
-            attrs.evolve(each, state=State.WAITING) if each.state is State.PENDING else each
-            for each in findings
-            if not each.minor and _topic(each) not in self._told
-        )
+        await self._pacer.checkpoint()
+        for each in findings:
+            if each.minor or _topic(each) in self._told:
+                await self._pacer.checkpoint()
+            elif each.state is State.PENDING:
+                await self._add([attrs.evolve(each, state=State.WAITING)])
+            else:
+                await self._add([each])
 
     # Pools.
 
-    def _hand_out(self, pool: Pool) -> None:
+    async def _hand_out(self, pool: Pool) -> None:
         self._ledger.settle()
         recycling.free_orphans(self._ledger, recycling.returned(self._ledger, pool, now()))
+        await self._pacer.checkpoint()
         self._ledger.offer(pool.key)
+        await self._pacer.checkpoint()
 
     def _restarts(self, pool: Pool) -> Iterator[Finding]:
         for pod, verdict in recycling.returned(self._ledger, pool, now()):
@@ -136,47 +146,65 @@ class Preview:
                 restart.Snapshot(pod=pod, pool=pool, verdict=verdict)
             ).render()
 
-    def _pool_now(self, pool: Pool) -> tuple[int, list[Pod]]:
+    async def _pool_now(self, pool: Pool) -> tuple[int, list[Pod]]:
         """Returns how many pods its plan creates, and which it deletes."""
         with self._reporting_failure():
             plan = self._pools.decide(self._pools.observe_in(self._ledger, pool))
-            self._add(shown := [*plan.render(), *self._restarts(pool)])
+            await self._add(shown := await self._render(plan))
+            await self._add(self._restarts(pool))
             created = sum(each.count for each in shown if each.effect is Effect.CREATE)
             return created, list(deleted_pods(plan).values())
         return 0, []
 
-    def _pool_later(self, pool: Pool, first_pass: tuple[int, list[Pod]]) -> None:
+    async def _pool_later(self, pool: Pool, first_pass: tuple[int, list[Pod]]) -> None:
         created, deleted = first_pass
         for pod in deleted:
             self._ledger.reserve_for_deletion(pod)
-        self._hand_out(pool)
+        await self._hand_out(pool)
         seen = self._pools.observe_in(self._ledger, pool)
-        later = list(forecast.findings(seen, created=created))
-        # These pods come on top of the first pass's, although they share their name.
-        self._add(each for each in later if each.effect is Effect.CREATE)
-        waits = [each for each in self._pools.decide(seen).findings if not each.effect]
-        self._add_later([*later, *waits, *self._restarts(pool)])
+        for each in await self._pacer.run(forecast.findings(seen, created=created)):
+            # New pods come on top of the first pass's, although they share their name.
+            await (self._add if each.effect is Effect.CREATE else self._add_later)([each])
+        await self._add_later(f for f in self._pools.decide(seen).findings if not f.effect)
+        await self._add_later(self._restarts(pool))
+
+    async def _render(self, plan: Plan, *, later: bool = False) -> list[Finding]:
+        """Findings with no effect, of which there can be one for each pod, need no rendering."""
+        await self._pacer.checkpoint()
+        plain = [each for each in plan.findings if not each.effect]
+        plan = attrs.evolve(plan, findings=[each for each in plan.findings if each.effect])
+        return [*_with_creates_counted(plan).render(later=later), *plain]
 
     # Sandboxes.
 
-    def _sandbox_now(self, sandbox: Sandbox) -> list[tuple[Snapshot, Plan]]:
-        """Returns its snapshot and plan if more is to follow from them."""
-        expiring = expiry.decide(expiry.Snapshot(sandbox=sandbox, now=now()))
-        self._add(expiring.render())
+    async def _observe(self, sandbox: Sandbox) -> Snapshot:
+        await self._stores.prepare(sandbox)
+        await self._pacer.checkpoint()
         seen = self._sandboxes.observe_in(self._ledger, sandbox)
-        plan = self._sandboxes.decide(seen)
-        self._add(shown := plan.render())
-        if expiring.steps and not expiring.paused:
-            return [(seen, expiring)]
-        return [(seen, plan)] if any(each.effect for each in shown) else []
+        await self._pacer.checkpoint()
+        return seen
 
-    def _sandbox_later(self, seen: Snapshot, plan: Plan) -> None:
+    async def _sandbox_now(self, sandbox: Sandbox) -> bool:
+        """Returns whether more is to follow from its plan."""
+        expiring = expiry.decide(expiry.Snapshot(sandbox=sandbox, now=now()))
+        await self._add(expiring.render())
+        shown = await self._render(self._sandboxes.decide(await self._observe(sandbox)))
+        await self._add(shown)
+        return bool(expiring.steps and not expiring.paused) or any(each.effect for each in shown)
+
+    async def _sandbox_later(self, sandbox: Sandbox) -> None:
+        seen = await self._observe(sandbox)
+        plan = expiry.decide(expiry.Snapshot(sandbox=sandbox, now=now()))
+        if plan.paused or not plan.steps:
+            # What was imagined of the sandboxes before it may have changed its plan.
+            plan = self._sandboxes.decide(seen)
+            await self._add_later(await self._render(plan, later=True))
         saved = seen.pause_snapshot
         for number in range(_MOST_PASSES):
             sandbox, held = seen.sandbox, plan.held_by_pause()
             steps = [step for step in plan.steps if step.effect and step not in held]
             for step in steps:
-                sandbox, saved = self._imagine(step, sandbox, saved)
+                sandbox, saved = await self._imagine(step, sandbox, saved)
             if sandbox.phase == Phase.PAUSING and saved and not (saved.finished or saved.paused):
                 saved = replace(saved, status=replace(saved.status, phase=SnapshotPhase.READY))
             # The first round goes on in any case, for the executors' answers.
@@ -184,13 +212,14 @@ class Preview:
             if number and same and self._ledger.slots(sandbox) == seen.slots:
                 return
             self._ledger.see_sandbox(sandbox.key, sandbox)
+            await self._pacer.checkpoint()
             self._ledger.offer(sandbox.sibling(self._ledger.binding(sandbox).pool))
-            seen = self._sandboxes.observe_in(self._ledger, sandbox)
-            seen = _answered(attrs.evolve(seen, pause_snapshot=saved))
+            seen = _answered(attrs.evolve(await self._observe(sandbox), pause_snapshot=saved))
+            await self._pacer.checkpoint()
             plan = self._sandboxes.decide(seen)
-            self._add_later(plan.render(later=True))
+            await self._add_later(await self._render(plan, later=True))
 
-    def _imagine(
+    async def _imagine(
         self, step: Step, sandbox: Sandbox, saved: SandboxSnapshot | None
     ) -> tuple[Sandbox, SandboxSnapshot | None]:
         """The sandbox and its pause snapshot after the step. Pods change in the ledger."""
@@ -219,17 +248,34 @@ class Preview:
                 # The Jobs of that name, if any, go with the snapshot that this one replaces.
                 seen = attrs.evolve(self._snapshots.observe_in(self._ledger, saved), commit=None)
                 later = self._snapshots.decide(seen).render(later=True)
-                self._add_later(each for each in later if each.object != saved.ref)
+                await self._add_later(each for each in later if each.object != saved.ref)
             # Only a resume has steps that follow a pod's start. Pods beyond one pass are a count.
-            case Create() if sandbox.phase == Phase.RESUMING and sandbox.spec.replicas <= MAX_STEPS:
-                ready = views.PodStatus(phase="Running", ip="imagined", conditions=(IS_READY,))
-                metadata = {
-                    key: step.body["metadata"][key]
-                    for key in ("name", "namespace", "ownerReferences")
-                }
-                started = replace(msgspec.convert({"metadata": metadata}, Pod), status=ready)
+            case CreateReplica(target=ref) if (
+                sandbox.phase == Phase.RESUMING and sandbox.spec.replicas <= MAX_STEPS
+            ):
+                owner = msgspec.convert(sandbox.as_owner(controller=True), Owner)
+                started = Pod(
+                    Meta(ref.key.name, ref.key.namespace, owner_references=(owner,)),
+                    status=views.PodStatus(phase="Running", ip="imagined", conditions=(IS_READY,)),
+                )
                 self._ledger.see_pod(started.key, started)
         return sandbox, saved
+
+
+def _with_creates_counted(plan: Plan) -> Plan:
+    """A sandbox that lacks more pods than one pass creates gets one line for them all."""
+    creates = [step for step in plan.steps if isinstance(step, CreateReplica)]
+    rest = next((each for each in plan.findings if each.state is State.PENDING), None)
+    if not (creates and rest and rest.object):
+        return plan
+    # One step stays, so that the line is shown as waiting when the creates are refused.
+    steps = [step for step in plan.steps if not isinstance(step, CreateReplica)]
+    others = attrs.evolve(rest, count=len(creates) - 1)
+    return attrs.evolve(
+        plan,
+        steps=[attrs.evolve(creates[0], target=rest.object), *steps],
+        findings=[*plan.findings, others],
+    )
 
 
 def _topic(finding: Finding) -> object:
@@ -254,7 +300,12 @@ def _answered(seen: Snapshot) -> Snapshot:
 
 
 def _patched(sandbox: Sandbox, changes: JSON) -> Sandbox:
-    patched = msgspec.convert(_merged(msgspec.to_builtins(sandbox), changes), Sandbox)
+    """What the patch leaves alone is shared, not copied, since a spec can be large."""
+    parts: JSON = {"status": _merged(sandbox.status, changes.get("status", {}))}
+    for name, part in (("metadata", sandbox.metadata), ("spec", sandbox.spec)):
+        fields = zip(part.__struct_encode_fields__, msgspec.structs.astuple(part), strict=True)
+        parts[name] = _merged(dict(fields), changes.get(name, {}))
+    patched = msgspec.convert(parts, Sandbox)
     return with_metadata(patched, resource_version=f"{sandbox.metadata.resource_version}+")
 
 

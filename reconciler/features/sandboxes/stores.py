@@ -1,14 +1,16 @@
 """The feature's stores, and the ledger that follows them."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
-from reconciler.features.sandboxes import views
+from reconciler.features.sandboxes import limits, specs, views
 from reconciler.features.sandboxes.allocation import assignment, record
 from reconciler.features.sandboxes.allocation.assignment import Candidate, Choice
 from reconciler.features.sandboxes.allocation.ledger import Ledger
+from reconciler.features.sandboxes.pacing import Pacer
 from reconciler.features.sandboxes.settings import SandboxSettings
 from reconciler.features.sandboxes.views import Job, Pod, Pool, Sandbox, SandboxSnapshot
 from reconciler.kube import errors
@@ -49,6 +51,16 @@ def _feed(store: Store[V], see: Callable[[Key, V | None], None]) -> None:
     store.subscribe(handle)
 
 
+def even_if_absent(store: Store[V]) -> Store[V]:
+    """The same store, as a gate that stays open while its CRD is not installed.
+
+    CRDs are deleted in any order, and one kind's absence must not keep another's finalizers on.
+    """
+    twin = copy.copy(store)
+    twin.optional = True
+    return twin
+
+
 class Stores:
     def __init__(self, settings: SandboxSettings, ctx: Context) -> None:
         self.settings = settings
@@ -66,6 +78,8 @@ class Stores:
             self.jobs = ctx.watch(Job, namespaces=where, labels=Selector.parse(views.SNAPSHOT_NAME))
         self.by_pool = self.sandboxes.index(_pools_named)
         self._pools_in = self.pools.index(lambda pool: [pool.namespace])
+        self.parsed_pools = specs.SpecCache(self.pools, specs.parse_pool)
+        self.sandbox_problems = specs.SpecCache(self.sandboxes, specs.check_sandbox)
 
         # Subscribed before any controller, so the ledger is current when a key is queued.
         self.ledger = Ledger()
@@ -86,11 +100,23 @@ class Stores:
     def profile(self) -> assignment.Profile:
         return assignment.profile("".join(each.data.get("profiles", "") for each in self.profiles))
 
+    async def prepare(self, sandbox: Sandbox) -> None:
+        """Parse the specs that observing it needs. It suspends only if that takes long."""
+        pacer = Pacer()
+        await self.sandbox_problems.prepare(sandbox, pacer)
+        if sandbox.spec.pool_ref == views.ANY_POOL:
+            for pool in self._pools_in[sandbox.namespace][: limits.POOLS_TO_CHOOSE_FROM]:
+                await self.parsed_pools.prepare(pool, pacer)
+
     def choose_pool(self, ledger: Ledger, sandbox: Sandbox) -> Choice:
+        pools = () if self.pools.absent else self._pools_in[sandbox.namespace]
+        what = 'the number of Pools for spec.poolRef "*" to choose from'
+        limits.require(what, len(pools), limits.POOLS_TO_CHOOSE_FROM)
+
         def candidates() -> Iterator[Candidate]:
-            for pool in self._pools_in[sandbox.namespace]:
+            for pool in pools:
                 if not pool.deleting:
-                    stock = ledger.stock(pool)
-                    yield Candidate(pool, stock.allocated, stock.present.total())
+                    stock, supply = ledger.stock(pool), self.parsed_pools[pool].supply
+                    yield Candidate(pool, supply, stock.allocated, stock.present.total())
 
         return assignment.choose(sandbox, candidates(), self.profile())

@@ -1,12 +1,13 @@
 """Pods made from a template, and a template made from a pod."""
 
+import hashlib
 import secrets
-from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 import msgspec
 
-from reconciler.features.sandboxes import merge, views
+from reconciler.features.sandboxes import limits, merge, views
+from reconciler.features.sandboxes.pacing import Work
 from reconciler.features.sandboxes.views import InvalidSpec, Pool, Sandbox
 from reconciler.kube.objects import JSON, Object, View
 
@@ -60,6 +61,23 @@ def checked(template: Any, field: str = "spec.template") -> Template:
         raise InvalidSpec(f"{field} gives no valid pod template: {error}") from None
 
 
+def within_limits(template: Any) -> Template:
+    limits.checked_size(template, "spec.template")
+    return checked(template)
+
+
+def of_pool(pool: Pool) -> Template:
+    template = within_limits(pool.spec.template)
+    limits.require_label_value(pool.name, views.POOL_NAME)
+    if template.metadata and views.EVICT in (template.metadata.labels or ()):
+        raise InvalidSpec(f"spec.template has the label {views.EVICT}, which gets a pod deleted")
+    return template
+
+
+def revision(pool: Pool) -> str:
+    return hashlib.sha256(msgspec.json.encode(pool.spec.template, order="sorted")).hexdigest()[:16]
+
+
 def _pod(template: JSON, owner: Object, labels: dict[str, str], **identity: str) -> JSON:
     given = template.get("metadata") or {}
     metadata = {
@@ -81,28 +99,27 @@ def pool_pod(pool: Pool, revision: str) -> JSON:
     return _pod(pool.spec.template, pool, labels, name=name, generateName=prefix)
 
 
-def shards(sandbox: Sandbox) -> list[JSON]:
-    """The templates of the replicas that have a patch. One that is bad spoils them all."""
+def check_replicas(sandbox: Sandbox) -> Work[None]:
+    """Raises `InvalidSpec` unless every replica's pod can be built: one bad patch spoils all."""
     spec, field = sandbox.spec, "spec.shardPatches"
-    checked(spec.template)
+    within_limits(spec.template)
+    limits.require_label_value(sandbox.name, views.SANDBOX_NAME)
     patched = merge.shards(spec.template, spec.shard_patches, field, merge.POD_KEYS)
     for index, template in enumerate(patched):
+        yield
         checked(template, f"{field}[{index}]")
-    return patched
 
 
 def replica_name(sandbox: Sandbox, index: int) -> str:
     return f"{sandbox.name}-{index}"
 
 
-def replica_pods(sandbox: Sandbox, indexes: Iterable[int]) -> Iterator[JSON]:
-    """Raises `InvalidSpec` before the first one, if at all."""
-    patched = None
-    for index in indexes:
-        patched = shards(sandbox) if patched is None else patched
-        template = patched[index] if index < len(patched) else sandbox.spec.template
-        labels = {views.SANDBOX_NAME: sandbox.name, views.POD_INDEX: str(index)}
-        yield _pod(template, sandbox, labels, name=replica_name(sandbox, index))
+def replica_pod(sandbox: Sandbox, index: int) -> JSON:
+    """Only for a sandbox that has passed `check_replicas`."""
+    spec = sandbox.spec
+    template = merge.shard(spec.template, spec.shard_patches, index, merge.POD_KEYS)
+    labels = {views.SANDBOX_NAME: sandbox.name, views.POD_INDEX: str(index)}
+    return _pod(template, sandbox, labels, name=replica_name(sandbox, index))
 
 
 def from_pod(pod: JSON) -> JSON:

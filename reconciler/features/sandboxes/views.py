@@ -79,9 +79,11 @@ def owned_by(obj: Object, owner: Object) -> bool:
 
 
 def owner_of(obj: Object, resource: Resource) -> Owner | None:
-    owner = obj.controller
-    if owner and owner.kind == resource.kind and owner.api_version.startswith(f"{GROUP}/"):
-        return owner
+    """Its controller, if that is of this kind."""
+    for owner in obj.metadata.owner_references:
+        if owner.controller:
+            ours = owner.kind == resource.kind and owner.api_version.startswith(f"{GROUP}/")
+            return owner if ours else None
     return None
 
 

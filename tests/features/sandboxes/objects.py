@@ -87,13 +87,16 @@ class _Unconnected(Context):
         return store
 
     def controller(self, name, kind, reconcile, **_):
-        return SimpleNamespace(reconcile=reconcile, watch=_ignore, needs=_ignore, wake=_ignore)
+        return SimpleNamespace(
+            name=name, reconcile=reconcile, watch=_ignore, needs=_ignore, wake=_ignore
+        )
 
 
 def wired(api, *objects):
     """The stores, with these objects in them, and the controllers by kind."""
     events = SimpleNamespace(normal=_ignore, warning=_ignore, record=_ignore)
     ctx = _Unconnected(api, events, None, read(ServiceSettings, {}), "x", serving=True)
+    ctx.damper.delay = lambda *_: 0  # Minutes of use pass in an instant here.
     stores = Stores(settings(SNAPSHOT_REGISTRY="r.test"), ctx)
     for obj in objects:
         next(each for each in ctx.stores if each.view is type(obj)).put(obj.key, obj)

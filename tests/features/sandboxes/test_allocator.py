@@ -7,7 +7,6 @@ from reconciler.features.sandboxes import templates
 from reconciler.features.sandboxes.allocation.ledger import Ledger
 from reconciler.features.sandboxes.allocation.stock import PodState
 from reconciler.features.sandboxes.pool import controller as pool_controller
-from reconciler.features.sandboxes.pool import scaling
 from reconciler.kube.objects import Key
 from tests.e2e.sandboxes.builders import ENDPOINTS, EVICT, PAUSED, RELEASED, listed
 from tests.features.sandboxes.objects import NOW, ledger, pod, pool, sandbox, wired
@@ -91,7 +90,7 @@ async def test_the_work_of_allocation_grows_in_line_with_the_pool(shape):
 
     def scene(size):
         warm = pool(buffer=(0, size), size=(size, size))
-        labels = {"sandbox.opensandbox.io/pool-revision": scaling.revision(warm)}
+        labels = {"sandbox.opensandbox.io/pool-revision": templates.revision(warm)}
         books = ledger(warm, *(pod(f"p{n}", labels=labels) for n in range(size)))
         count = 1 if shape == "one batch" else size
         boxes = [sandbox(f"s{n}", replicas=size // count) for n in range(count)]

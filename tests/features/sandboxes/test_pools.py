@@ -3,10 +3,12 @@ from datetime import timedelta
 
 import pytest
 
+from reconciler.features.sandboxes import specs, templates
 from reconciler.features.sandboxes.allocation import assignment, recycling
 from reconciler.features.sandboxes.allocation.assignment import Candidate, Choice, Profile
 from reconciler.features.sandboxes.allocation.claims import Tenant
 from reconciler.features.sandboxes.allocation.recycling import Action
+from reconciler.features.sandboxes.pacing import at_once
 from reconciler.features.sandboxes.pool import scaling
 from reconciler.features.sandboxes.pool.scaling import PodChanges, PodCounts
 from reconciler.features.sandboxes.views import RESTART_CONFIG, RESTART_RECORD, InvalidSpec
@@ -69,7 +71,7 @@ def test_a_pool_that_is_not_scaled_still_recycles():
     ],
 )
 def test_all_passes_to_come(shape, pods, total):
-    assert scaling.forecast(shape, pods) == total
+    assert at_once(scaling.forecast(shape, pods)) == total
 
 
 @pytest.mark.parametrize(
@@ -89,7 +91,7 @@ def test_surplus_is_unready_first_then_newest_then_by_name():
 
 def test_the_revision_is_the_hash_of_sorted_compact_json():
     # printf '{"a":[1],"b":2}' | sha256sum
-    assert scaling.revision(pool(template={"b": 2, "a": [1]})) == "ef251833a4268e69"
+    assert templates.revision(pool(template={"b": 2, "a": [1]})) == "ef251833a4268e69"
 
 
 @pytest.mark.parametrize(
@@ -215,16 +217,20 @@ IN_ZONE = {"metadata": {"labels": {"zone": "x"}}}
     ],
 )
 def test_which_pool_fits(box, offered, obstacle):
-    choice = assignment.choose(sandbox(**box), [Candidate(pool(**offered), 2, 2)], Profile())
+    choice = assignment.choose(sandbox(**box), [candidate(pool(**offered), 2, 2)], Profile())
     refusal = Choice("", obstacle == "capacity", f"no Pool fits: a ({obstacle})")
     assert choice == (refusal if obstacle else Choice("a"))
+
+
+def candidate(offered, allocated, total):
+    return Candidate(offered, at_once(specs.parse_pool(offered)).supply, allocated, total)
 
 
 def test_scores_and_profiles():
     def chosen(box=None, **profile):
         text = json.dumps([{"name": "other"}, {"name": "default", **profile}]) if profile else ""
-        pools = [Candidate(pool("c"), 1, 4), Candidate(pool("b"), 1, 4)]
-        pools += [Candidate(pool("a"), 0, 0), Candidate(pool("d", **IN_ZONE), 3, 4)]
+        pools = [candidate(pool("c"), 1, 4), candidate(pool("b"), 1, 4)]
+        pools += [candidate(pool("a"), 0, 0), candidate(pool("d", **IN_ZONE), 3, 4)]
         return assignment.choose(box or sandbox(), pools, assignment.profile(text)).pool
 
     assert chosen() == "b"

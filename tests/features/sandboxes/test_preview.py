@@ -1,7 +1,7 @@
 import pytest
 
+from reconciler.features.sandboxes import templates
 from reconciler.features.sandboxes.allocation.stock import PodState
-from reconciler.features.sandboxes.pool import scaling
 from reconciler.kube import errors
 from reconciler.loop.plan import MAX_STEPS
 from tests.e2e.sandboxes.builders import (
@@ -18,7 +18,7 @@ from tests.features.sandboxes.objects import pod, pool, sandbox, shown, snapshot
 
 BRAKE = {PAUSED: "true"}
 ONE = pool(buffer=(1, 1))
-CURRENT = {REVISION: scaling.revision(ONE)}
+CURRENT = {REVISION: templates.revision(ONE)}
 
 
 def own_pod(**how):
@@ -98,10 +98,10 @@ async def test_only_a_task_that_is_not_known_to_run_is_shown(counters, expected)
 
 
 async def test_one_pass_builds_no_more_pods_than_it_creates():
-    _, controllers = wired(None, box := sandbox(pool="", template=template(), replicas=10**9))
+    _, controllers = wired(None, box := sandbox(pool="", template=template(), replicas=5000))
     plan = controllers["BatchSandbox"].decide(await controllers["BatchSandbox"].observe(box.key))
     assert len(plan.steps) == MAX_STEPS
-    assert sum(each.count for each in plan.render()) == 10**9
+    assert sum(each.count for each in plan.render()) == 5000
 
 
 async def test_a_pod_whose_deletion_was_never_sent_is_no_longer_reserved():

@@ -4,6 +4,7 @@ from datetime import timedelta
 import pytest
 
 from reconciler.features.sandboxes import templates
+from reconciler.features.sandboxes.pacing import at_once
 from reconciler.features.sandboxes.sandbox import pause, status
 from reconciler.features.sandboxes.sandbox.pause import Action, PauseInputs
 from reconciler.features.sandboxes.sandbox.status import TaskReport, Transition
@@ -118,9 +119,9 @@ def test_three_tasks_are_counted(states, released, stored, counters):
     ],
 )
 def test_a_bad_template_or_patch_is_named(how, cause):
-    read = processes.read if "taskTemplate" in how else templates.shards
+    check = processes.check if "taskTemplate" in how else templates.check_replicas
     with pytest.raises(InvalidSpec, match=cause):
-        read(sandbox(template=template(), **how))
+        at_once(check(sandbox(template=template(), **how)))
 
 
 def step(phase, asked, saved=None, pods=None, facts=None, **how):

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from decimal import Decimal
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
 
-from reconciler.features.sandboxes import templates
+from reconciler.features.sandboxes import limits, templates
 from reconciler.features.sandboxes.templates import Spec
 from reconciler.features.sandboxes.views import InvalidSpec, Pool, Sandbox
 from reconciler.kube import quantities
@@ -26,8 +27,28 @@ class Profile(NamedTuple):
     """Why the ConfigMap's profile is not the one in use."""
 
 
+class Supply(NamedTuple):
+    """What a Pool's template offers."""
+
+    images: frozenset[str]
+    requests: dict[str, Decimal] | None
+    """None if they cannot be read."""
+    node_selector: dict[str, str]
+
+
+class _Demand(NamedTuple):
+    """What a sandbox's template asks for."""
+
+    images: frozenset[str]
+    requests: dict[str, Decimal]
+    node_selector: dict[str, str]
+    affinity: list[Selector]
+
+
 class Candidate(NamedTuple):
     pool: Pool
+    supply: Supply | None
+    """None if it can make no pods."""
     allocated: int
     total: int
 
@@ -65,7 +86,10 @@ class _Profile(View, frozen=True):
     plugin_conf: tuple[_Conf, ...] | None = None
 
 
+@lru_cache(maxsize=1)
 def profile(text: str) -> Profile:
+    if problem := limits.excess("the length of profiles", len(text), limits.PROFILE_BYTES):
+        return Profile(problem=problem)
     try:
         profiles = msgspec.json.decode(text or "[]", type=list[_Profile])
     except (msgspec.DecodeError, RecursionError) as error:
@@ -78,57 +102,85 @@ def profile(text: str) -> Profile:
         return Profile(problem=f"there is no plugin {quoted(unknown[0])}")
     args = {conf.name: conf.args for conf in given.plugin_conf or ()}
     return Profile(
-        predicates,
-        args.get("labelselector", _Args()).keys,
+        tuple(dict.fromkeys(predicates)),
+        tuple(dict.fromkeys(args.get("labelselector", _Args()).keys)),
         sum(score.weight for score in scores),
         args.get("resbalance", _Args()).strategy == "MostAllocated",
     )
 
 
-class _Pair(NamedTuple):
-    sandbox: Sandbox
-    wanted: Spec | None
-    pool: Pool
-    offered: Spec
-    profile: Profile
-
-
-def _image(pair: _Pair) -> bool:
-    images = {c.image for c in pair.wanted.containers if c.image} if pair.wanted else set()
-    return not images or any(c.image in images for c in pair.offered.containers)
+def _images(spec: Spec) -> frozenset[str]:
+    return frozenset(container.image for container in spec.containers if container.image)
 
 
 def _requests(spec: Spec) -> dict[str, Decimal]:
-    each = (c.resources.requests or {} for c in spec.containers if c.resources)
+    each = [c.resources.requests or {} for c in spec.containers if c.resources]
+    limits.require("the number of its requests", sum(map(len, each)), limits.RESOURCE_REQUESTS)
     return quantities.total({name: str(amount) for name, amount in r.items()} for r in each)
-
-
-def _resource(pair: _Pair) -> bool:
-    if pair.wanted is None:
-        return True
-    try:
-        offered = _requests(pair.offered)
-    except ValueError:
-        return False
-    return all(offered.get(name, 0) >= amount for name, amount in _requests(pair.wanted).items())
 
 
 def _affinity_terms(spec: Spec) -> list[Selector]:
     try:
         node = (spec.affinity or {}).get("nodeAffinity") or {}
         required = node.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
-        return [Selector.from_spec(term) for term in required.get("nodeSelectorTerms") or ()]
+        terms = required.get("nodeSelectorTerms") or ()
+        expressions = [each for term in terms for each in term.get("matchExpressions") or [{}]]
+        count = len(expressions) + sum(len(term.get("matchLabels") or ()) for term in terms)
+        limits.require("the number of its affinity expressions", count, limits.AFFINITY_EXPRESSIONS)
+        values = sum(len(each.get("values") or ()) for each in expressions)
+        limits.require("the number of its affinity values", values, limits.AFFINITY_VALUES)
+        return [Selector.from_spec(term) for term in terms]
     except (AttributeError, KeyError, TypeError):
         raise ValueError("its required node affinity is malformed") from None
 
 
-def _node_selector(pair: _Pair) -> bool:
+def supply(spec: Spec) -> Supply:
+    try:
+        requests = _requests(spec)
+    except ValueError:
+        requests = None
+    return Supply(_images(spec), requests, spec.node_selector or {})
+
+
+def _demand(sandbox: Sandbox) -> _Demand | None:
+    if sandbox.spec.template is None:
+        return None
+    spec = templates.within_limits(sandbox.spec.template).spec
+    try:
+        requests = {name: amount for name, amount in _requests(spec).items() if amount > 0}
+        return _Demand(_images(spec), requests, spec.node_selector or {}, _affinity_terms(spec))
+    except ValueError as error:
+        raise InvalidSpec(f"spec.template cannot be matched with a Pool: {error}") from None
+
+
+class _Pair(NamedTuple):
+    sandbox: Sandbox
+    wanted: _Demand | None
+    pool: Pool
+    offered: Supply
+    profile: Profile
+
+
+def _image(pair: _Pair) -> bool:
+    images = pair.wanted.images if pair.wanted else None
+    return not images or not images.isdisjoint(pair.offered.images)
+
+
+def _resource(pair: _Pair) -> bool:
     if pair.wanted is None:
         return True
-    labels = pair.pool.labels | (pair.offered.node_selector or {})
-    terms = _affinity_terms(pair.wanted)
-    return (pair.wanted.node_selector or {}).items() <= labels.items() and (
-        not terms or any(term.matches(labels) for term in terms)
+    offered = pair.offered.requests
+    return offered is not None and all(
+        offered.get(name, 0) >= amount for name, amount in pair.wanted.requests.items()
+    )
+
+
+def _node_selector(pair: _Pair) -> bool:
+    if (wanted := pair.wanted) is None or not (wanted.node_selector or wanted.affinity):
+        return True
+    labels = pair.pool.labels | pair.offered.node_selector
+    return wanted.node_selector.items() <= labels.items() and (
+        not wanted.affinity or any(term.matches(labels) for term in wanted.affinity)
     )
 
 
@@ -145,18 +197,6 @@ _PREDICATES: dict[str, Callable[[_Pair], bool]] = {
 }
 
 
-def _wanted(sandbox: Sandbox) -> Spec | None:
-    if sandbox.spec.template is None:
-        return None
-    spec = templates.checked(sandbox.spec.template).spec
-    try:
-        _requests(spec)
-        _affinity_terms(spec)
-    except ValueError as error:
-        raise InvalidSpec(f"spec.template cannot be matched with a Pool: {error}") from None
-    return spec
-
-
 def _score(candidate: Candidate, rules: Profile) -> float:
     if not candidate.total:
         return 0
@@ -165,16 +205,15 @@ def _score(candidate: Candidate, rules: Profile) -> float:
 
 
 def choose(sandbox: Sandbox, candidates: Iterable[Candidate], rules: Profile) -> Choice:
-    wanted = _wanted(sandbox)
+    wanted = _demand(sandbox)
     checks = [name for name in rules.predicates if name != "capacity"]
     passed, full, refusals = [], False, []
     for candidate in sorted(candidates, key=lambda each: each.pool.name):
         pool = candidate.pool
-        try:
-            pair = _Pair(sandbox, wanted, pool, templates.checked(pool.spec.template).spec, rules)
+        failed = "no valid template"
+        if candidate.supply:
+            pair = _Pair(sandbox, wanted, pool, candidate.supply, rules)
             failed = next((name for name in checks if not _PREDICATES[name](pair)), "")
-        except InvalidSpec:
-            failed = "no valid template"
         room = pool.spec.capacity_spec.pool_max - candidate.allocated
         if not failed and "capacity" in rules.predicates and room < sandbox.spec.replicas:
             failed, full = "capacity", True

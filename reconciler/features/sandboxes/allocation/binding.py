@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from reconciler.features.sandboxes import views
+from reconciler.features.sandboxes import limits, views
 from reconciler.features.sandboxes.allocation.record import Record
 from reconciler.features.sandboxes.views import PAUSE_PHASES, Pod, Pool, Sandbox
 from reconciler.words import quoted
@@ -51,5 +51,7 @@ def replaces_lost_pods(sandbox: Sandbox, pool: Pool | None) -> bool:
 
 def need(sandbox: Sandbox, record: Record, binding: Binding, replaced: int) -> int:
     if binding.pool in ("", views.ANY_POOL) or not may_ask(sandbox, record):
+        return 0
+    if sandbox.spec.replicas > limits.REPLICAS:
         return 0
     return max(0, sandbox.spec.replicas - len(record.pods)) + replaced

@@ -15,14 +15,24 @@ object that it is about, whatever the size of the Pool.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
+from typing import NamedTuple
 
 from reconciler.features.sandboxes import views
 from reconciler.features.sandboxes.allocation import binding, record
 from reconciler.features.sandboxes.allocation.binding import Binding
 from reconciler.features.sandboxes.allocation.claims import Claim, Tenant, WaitQueues, seniority
+from reconciler.features.sandboxes.allocation.record import Record
 from reconciler.features.sandboxes.allocation.stock import PodState, Stock, Stocks
+from reconciler.features.sandboxes.pacing import Work
 from reconciler.features.sandboxes.views import SANDBOXES, Pod, Pool, Sandbox
 from reconciler.kube.objects import Key
+
+
+class PodsInUse(NamedTuple):
+    slots: dict[int, Pod]
+    """By replica index."""
+    conflict: str
+    """Says which pod in the record belongs to another sandbox, if any does."""
 
 
 class Ledger:
@@ -33,6 +43,7 @@ class Ledger:
         """Pods that dropped out of a record unrecycled, as when their sandbox vanished."""
         self._pools: dict[Key, Pool] = {}
         self._pods: dict[Key, Pod] = {}
+        self._pool_pods: dict[Key, Pod] = {}
         self._claims: dict[Key, Claim] = {}
         self._owned: dict[str, dict[str, Pod]] = {}
         self._stocks = Stocks()
@@ -42,6 +53,7 @@ class Ledger:
         self._deleting: set[Key] = set()
         self._restarting: set[Key] = set()
         self._unreadable: dict[Key, set[str]] = {}
+        """The addresses in the endpoints of each sandbox whose record cannot be read."""
         self._unsettled: set[Key] = set()
         """Sandboxes whose demand is to be worked out again. Put off, since pods come in droves."""
 
@@ -57,8 +69,11 @@ class Ledger:
 
     def see_pod(self, key: Key, pod: Pod | None) -> None:
         before = self._pods.pop(key, None)
+        self._pool_pods.pop(key, None)
         if pod is not None:
             self._pods[key] = pod
+            if pod.pool:
+                self._pool_pods[key] = pod
         if before and (pod is None or pod.uid != before.uid):
             self._deleting.discard(key)
             self.orphans.pop(key, None)
@@ -66,7 +81,7 @@ class Ledger:
         if before is None or pod is None or pod.deleting != before.deleting:
             self._unsettled.update(claim.sandbox.key for claim in self._holders.get(key, ()))
         if pod is not None:
-            self._unsettled.update(k for k, ips in self._unreadable.items() if pod.status.ip in ips)
+            self._unsettled.update(k for k in self._unreadable if self._may_hold(k, pod))
         if claim := self._reserved.get(key):
             self._unsettled.add(claim.sandbox.key)
         self._classify(key)
@@ -87,17 +102,23 @@ class Ledger:
             self._unreserve(claim, claim.sent)
         self._unsettled.add(key)
 
-    def scratch(self) -> "Ledger":
-        """A ledger of the same objects, to try things on. It has made no offers yet."""
+    def scratch(self) -> Work["Ledger"]:
+        """A ledger of the objects as they are at its first step, to try things on.
+
+        It has made no offers yet.
+        """
         ledger = Ledger()
         ledger.orphans.update(self.orphans)
         ledger._deleting.update(self._deleting)
-        for key, pool in self._pools.items():
-            ledger.see_pool(key, pool)
-        for key, pod in self._pods.items():
-            ledger.see_pod(key, pod)
-        for key, claim in self._claims.items():
-            ledger.see_sandbox(key, claim.sandbox)
+        ledger._pools.update(self._pools)
+        pods, sandboxes = list(self._pods.values()), [c.sandbox for c in self._claims.values()]
+        for pod in pods:
+            ledger.see_pod(pod.key, pod)
+            yield
+        for sandbox in sandboxes:
+            ledger.see_sandbox(sandbox.key, sandbox)
+            ledger.settle()
+            yield
         return ledger
 
     # Allocation. Only once every store has synced.
@@ -200,8 +221,9 @@ class Ledger:
     def user(self, pod_key: Key) -> Sandbox | None:
         """Who may use the pod. A copied sandbox brings a copied record, so seniority decides."""
         using = [c for c in self._holders.get(pod_key, ()) if not c.holds[pod_key.name]]
-        first = min(using, key=lambda c: (bool(c.record.error), c.seniority), default=None)
-        claim = first or self._reserved.get(pod_key)
+        if len(using) > 1:
+            using.sort(key=lambda c: (bool(c.record.error), c.seniority))
+        claim = using[0] if using else self._reserved.get(pod_key)
         return claim.sandbox if claim else None
 
     def tenant(self, pod_key: Key) -> Tenant | None:
@@ -227,29 +249,40 @@ class Ledger:
         return key in self._pods
 
     def pool_pod(self, key: Key) -> Pod | None:
-        pod = self._pods.get(key)
-        return pod if pod and pod.pool else None
+        return self._pool_pods.get(key)
+
+    def record(self, sandbox: Sandbox) -> Record:
+        claim = self._claims.get(sandbox.key)
+        return claim.record if claim and claim.sandbox is sandbox else record.read(sandbox)
 
     def binding(self, sandbox: Sandbox) -> Binding:
-        found = record.read(sandbox)
+        found = self.record(sandbox)
         listed = (pod for name in found.pods if (pod := self.pool_pod(sandbox.sibling(name))))
         return binding.bind(sandbox, found, listed, owns_pods=sandbox.uid in self._owned)
 
     def slots(self, sandbox: Sandbox) -> dict[int, Pod]:
         """The sandbox's own pods, by replica index."""
-        if not self.binding(sandbox).pool:
-            owned = self._owned.get(sandbox.uid, {})
-            indexes = {name: name.removeprefix(f"{sandbox.name}-") for name in owned}
+        return self.pods_in_use(sandbox, self.binding(sandbox)).slots
+
+    def pods_in_use(self, sandbox: Sandbox, bound: Binding) -> PodsInUse:
+        if not bound.pool:
+            owned, prefix = self._owned.get(sandbox.uid, {}), f"{sandbox.name}-"
+            indexes = {name: name.removeprefix(prefix) for name in owned}
             ordered = sorted((int(i), name) for name, i in indexes.items() if i.isdecimal())
-            return {index: owned[name] for index, name in ordered}
-        found = record.read(sandbox)
-        return {
-            index: pod
-            for index, name in enumerate(found.pods)
-            if found.in_use(name)
-            and (pod := self.pool_pod(sandbox.sibling(name)))
-            and not self.other_holder(sandbox, name)
-        }
+            return PodsInUse({index: owned[name] for index, name in ordered}, "")
+        found, namespace, uid = self.record(sandbox), sandbox.namespace, sandbox.uid
+        slots, conflict = {}, ""
+        for index, name in enumerate(found.pods):
+            if not found.in_use(name):
+                continue
+            user = self.user(key := Key(namespace, name))
+            if user and user.uid != uid:
+                conflict = (
+                    conflict or f"pod {name} in its record belongs to BatchSandbox {user.name}"
+                )
+            elif pod := self.pool_pod(key):
+                slots[index] = pod
+        return PodsInUse(slots, conflict)
 
     def other_holder(self, sandbox: Sandbox, name: str) -> Sandbox | None:
         """Another sandbox that has the better right to this pod."""
@@ -260,7 +293,7 @@ class Ledger:
         """The pods that it uses and that someone has deleted."""
         return [
             name
-            for name, returning in binding.holds(sandbox, record.read(sandbox)).items()
+            for name, returning in binding.holds(sandbox, self.record(sandbox)).items()
             if not returning and ((p := self.pool_pod(sandbox.sibling(name))) is None or p.deleting)
         ]
 
@@ -274,6 +307,10 @@ class Ledger:
         claim = self._claims.get(sandbox.key)
         version = sandbox.metadata.resource_version
         return claim if claim and claim.sandbox.metadata.resource_version == version else None
+
+    def _may_hold(self, unreadable: Key, pod: Pod) -> bool:
+        mentioned = self._claims[unreadable].record.mentioned
+        return pod.status.ip in self._unreadable[unreadable] or pod.name in mentioned
 
     def _still_there(self, claim: Claim) -> list[str]:
         """Of the pods in a patch that may have to be sent again."""
@@ -299,8 +336,8 @@ class Ledger:
         if found.error:
             ips = self._unreadable[sandbox.key] = record.addresses(sandbox)
             here = (pod for pod in self._pods.values() if pod.namespace == sandbox.namespace)
-            at_its_ips = [pod.name for pod in here if pod.status.ip in ips]
-            holds |= dict.fromkeys([*claim.holds, *claim.sent, *at_its_ips], False)
+            meant = [p.name for p in here if p.status.ip in ips or p.name in found.mentioned]
+            holds |= dict.fromkeys([*claim.holds, *claim.sent, *meant], False)
         self._hold(claim, holds, clean=frozenset() if claim.record.error else found.released)
         claim.record = found
 
@@ -359,6 +396,8 @@ class Ledger:
 
     def _classify(self, key: Key, *, quietly: bool = False) -> None:
         """`quietly` for a Pool's own changes: a wake would cut short its wait after a refusal."""
+        if key not in self._pods and self._stocks.state(key) is None:
+            return  # A record may name thousands of pods that do not exist.
         moved = self._stocks.move(key, self.pool_pod(key), self._state_of)
         if moved and not quietly:
             self.on_change(*views.owner_keys(moved, views.POOLS))

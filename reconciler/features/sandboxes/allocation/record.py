@@ -7,7 +7,7 @@ from functools import lru_cache
 import attrs
 import msgspec
 
-from reconciler.features.sandboxes import views
+from reconciler.features.sandboxes import limits, views
 from reconciler.features.sandboxes.views import (
     ALLOC_RELEASE,
     ALLOC_RELEASED,
@@ -19,6 +19,7 @@ from reconciler.kube.objects import JSON
 from reconciler.settings import object_name
 
 ANNOTATIONS = (ALLOC_STATUS, ALLOC_RELEASE, ALLOC_RELEASED)
+_SHORT_RECORD = 2048
 
 
 @attrs.frozen
@@ -31,7 +32,9 @@ class Record:
     released: frozenset[str] = frozenset()
     present: bool = False
     error: str = ""
-    """Why it cannot be read. Then `pods` is whatever in its text could be a pod's name."""
+    """Why it cannot be read. Then `pods` is `mentioned`, or empty if that is above the limit."""
+    mentioned: frozenset[str] = frozenset()
+    """Whatever could be a pod's name in the text of a record that cannot be read."""
 
     @property
     def held(self) -> list[str]:
@@ -42,10 +45,16 @@ class Record:
 
 
 def read(sandbox: Sandbox) -> Record:
-    return _parse(*(sandbox.annotations.get(name, "") for name in ANNOTATIONS))
+    get = sandbox.annotations.get
+    status, release, released = (
+        get(ALLOC_STATUS, ""),
+        get(ALLOC_RELEASE, ""),
+        get(ALLOC_RELEASED, ""),
+    )
+    short = len(status) + len(release) + len(released) <= _SHORT_RECORD
+    return (_parse_short if short else _parse_long)(status, release, released)
 
 
-@lru_cache(maxsize=256)
 def _parse(status: str, release: str, released: str) -> Record:
     try:
         body = _document(ALLOC_STATUS, status)
@@ -66,7 +75,14 @@ def _parse(status: str, release: str, released: str) -> Record:
         )
     except ValueError as error:
         words = re.findall(r"[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?", status)
-        return Record(tuple(dict.fromkeys(words)), present=True, error=str(error))
+        mentioned = frozenset(words)
+        pods = tuple(dict.fromkeys(words)) if len(mentioned) <= limits.REPLICAS else ()
+        return Record(pods, present=True, error=str(error), mentioned=mentioned)
+
+
+# A long record takes megabytes, and has a new version for every few pods that it gets.
+_parse_short = lru_cache(maxsize=512)(_parse)
+_parse_long = lru_cache(maxsize=4)(_parse)
 
 
 def _document(annotation: str, text: str) -> JSON:
@@ -77,8 +93,10 @@ def _document(annotation: str, text: str) -> JSON:
 
 
 def _names(annotation: str, body: JSON) -> tuple[str, ...]:
+    if isinstance(listed := body.get("pods"), list):
+        limits.require(f"the number of pods in {annotation}", len(listed), limits.REPLICAS)
     try:
-        names = msgspec.convert(body.get("pods"), tuple[str, ...] | None)
+        names = msgspec.convert(listed, tuple[str, ...] | None)
         return tuple(map(object_name, names or ()))
     except (msgspec.ValidationError, ValueError):
         raise ValueError(f'{annotation} has "pods" that is not a list of pod names') from None

@@ -2,6 +2,7 @@
 
 import enum
 from datetime import datetime
+from functools import lru_cache
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -24,7 +25,7 @@ _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class RestartConfig(View, frozen=True):
-    blacklist: tuple[str, ...] | None = None
+    blacklist: frozenset[str] | None = None
     retry_interval: str = "30s"
     max_retries: Annotated[int, msgspec.Meta(ge=0)] = 3
     restart_command: tuple[str, ...] | None = None
@@ -58,14 +59,22 @@ class Verdict(NamedTuple):
 
 
 def restart_config(pool: Pool) -> RestartConfig:
+    config = _parse_config(pool.annotations.get(RESTART_CONFIG) or "{}")
+    if isinstance(config, str):
+        raise InvalidSpec(config)
+    return config
+
+
+@lru_cache(maxsize=4)
+def _parse_config(text: str) -> RestartConfig | str:
+    """Or why it cannot be read. Cached, since a pass asks for it once for each returned pod."""
     try:
-        text = pool.annotations.get(RESTART_CONFIG) or "{}"
         config = msgspec.json.decode(text, type=RestartConfig)
         durations.seconds(config.retry_interval)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise InvalidSpec(f"{RESTART_CONFIG} cannot be read: {error}") from None
+        return f"{RESTART_CONFIG} cannot be read: {error}"
     except ValueError as accepted:
-        raise InvalidSpec(f"{RESTART_CONFIG}: retryInterval must be {accepted}") from None
+        return f"{RESTART_CONFIG}: retryInterval must be {accepted}"
     return config
 
 

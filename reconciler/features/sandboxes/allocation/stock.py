@@ -10,7 +10,9 @@ from reconciler.features.sandboxes.views import Pod, Pool
 from reconciler.kube.objects import Key
 
 
-class PodState(enum.Enum):
+class PodState(enum.IntEnum):
+    """Integers, since a plain `Enum` is slow to hash and these are keys for every pod."""
+
     READY = enum.auto()
     STARTING = enum.auto()
     HELD = enum.auto()
@@ -77,7 +79,7 @@ class Stocks:
     def move(self, key: Key, pod: Pod | None, state: Callable[[Pod], PodState]) -> Pod | None:
         """File a pod under its state, or with None take it out. Returns it if that is a change."""
         before = self._filed.pop(key, None)
-        after = (pod.pool.uid, state(pod), pod) if pod and pod.pool else None
+        after = (pool.uid, state(pod), pod) if pod and (pool := pod.pool) else None
         if after:
             self._filed[key] = after
         if before == after:

@@ -4,20 +4,20 @@ from collections.abc import Callable
 
 import attrs
 
-from reconciler.features.sandboxes import metrics, reporting
+from reconciler.features.sandboxes import metrics, reporting, views
 from reconciler.features.sandboxes.allocation import recycling
 from reconciler.features.sandboxes.allocation.ledger import Ledger
 from reconciler.features.sandboxes.allocation.recycling import Action
 from reconciler.features.sandboxes.allocation.stock import PodState
 from reconciler.features.sandboxes.pool import decisions, scaling
 from reconciler.features.sandboxes.pool.decisions import Snapshot
+from reconciler.features.sandboxes.pool.steps import CreatePod
 from reconciler.features.sandboxes.status_writer import StatusWriter
 from reconciler.features.sandboxes.stores import Stores
 from reconciler.features.sandboxes.views import Pod, Pool
 from reconciler.kube import errors
 from reconciler.kube.objects import Key, Object, now
-from reconciler.loop.applier import Applied
-from reconciler.loop.backoff import Backoff
+from reconciler.loop.applier import Applied, Outdated
 from reconciler.loop.context import Context
 from reconciler.loop.plan import Plan
 from reconciler.loop.reconciler import Reconciler
@@ -41,7 +41,10 @@ _EVENTS = {
 class _Memory:
     room: int | None = None
     status_due: float = -math.inf
-    create_due: float = -math.inf
+    alteration: str = ""
+    altered_in_this_pass: bool = False
+    disowned: dict[str, Pod] = attrs.field(factory=dict)
+    """By uid."""
 
 
 def _clock() -> float:
@@ -49,7 +52,12 @@ def _clock() -> float:
 
 
 def deleted_pods(plan: Plan) -> dict[Step, Pod]:
-    return {step: step.target for step in plan.steps if isinstance(step.target, Pod)}
+    """Those that the ledger knows."""
+    return {
+        step: step.target
+        for step in plan.steps
+        if isinstance(step.target, Pod) and step.reason != decisions.DISOWNED
+    }
 
 
 class PoolController(Reconciler[Snapshot]):
@@ -67,7 +75,6 @@ class PoolController(Reconciler[Snapshot]):
         self._wake_restart = wake_restart
         self._status = StatusWriter(ctx.api, stores.settings.condition_retry)
         self._memory: dict[Key, _Memory] = {}
-        self._churn = Backoff(0.5, ctx.service.max_backoff)
         # Pods and sandboxes wake a Pool through the ledger, and only when they change its books.
         self.controller.watch(stores.pools)
         self.controller.needs(*stores.ledger_stores)
@@ -83,18 +90,19 @@ class PoolController(Reconciler[Snapshot]):
         self._stores.require_complete(pool.namespace)
         ledger.settle()
         memory = self._memory.get(pool.key) or _Memory()
-        stock, revision = ledger.stock(pool), scaling.revision(pool)
+        stock, (revision, problem, _) = ledger.stock(pool), self._stores.parsed_pools[pool]
         returned = recycling.returned(ledger, pool, now())
         discarded = sum(verdict.action is Action.DELETE for _, verdict in returned)
         return Snapshot(
             pool=pool,
             revision=revision,
-            problem=scaling.problem(pool),
+            problem=problem,
             stock=stock,
             counts=scaling.count_pods(stock, revision, ledger.demand(pool.key), discarded),
             returned=returned,
             schema=self._status.schema(),
-            create_in=memory.create_due - _clock(),
+            alteration=memory.alteration,
+            disowned=list(memory.disowned.values()),
             status_in=memory.status_due - _clock(),
         )
 
@@ -103,7 +111,6 @@ class PoolController(Reconciler[Snapshot]):
 
     def forget(self, key: Key) -> None:
         self._memory.pop(key, None)
-        self._churn.forget(key)
 
     async def confirm(self, snapshot: Snapshot, plan: Plan) -> Snapshot:
         """Hand out the ready pods first, so that none is deleted that a sandbox waits for."""
@@ -116,17 +123,7 @@ class PoolController(Reconciler[Snapshot]):
         for sandbox in (served := ledger.offer(pool.key)):
             self._wake_sandbox(sandbox)
         self._wake_on_room(pool, memory)
-        if freed or served:
-            snapshot = self.observe_in(ledger, pool)
-
-        # Pods that end as soon as they start would be replaced as fast as the server allows.
-        if snapshot.counts.ready:
-            self._churn.forget(pool.key)
-        elif any(pod.revision == snapshot.revision for pod in snapshot.stock[PodState.FINISHED]):
-            delay = self._churn.next_delay(pool.key)
-            memory.create_due = _clock() + delay
-            snapshot = attrs.evolve(snapshot, create_in=delay)
-        return snapshot
+        return self.observe_in(ledger, pool) if freed or served else snapshot
 
     def _wake_on_room(self, pool: Pool, memory: _Memory) -> None:
         """Wake the sandboxes for which the Pool has become, or stopped being, too full."""
@@ -145,7 +142,14 @@ class PoolController(Reconciler[Snapshot]):
         }
         for pod in chosen.values():
             ledger.reserve_for_deletion(pod)
+        memory = self._memory[snapshot.pool.key]
+        memory.altered_in_this_pass = False
         applied = await super().apply(snapshot, plan)
+        for step in applied.done:
+            if step.reason == decisions.DISOWNED and isinstance(step.target, Pod):
+                del memory.disowned[step.target.uid]
+        # No store shows a disowned pod, so nothing else would wake the Pool.
+        applied.cut_short |= memory.altered_in_this_pass
         for step, pod in chosen.items():
             error = applied.failed.get(step)
             refused = isinstance(error, errors.ApiError) and error.code < 500
@@ -171,4 +175,15 @@ class PoolController(Reconciler[Snapshot]):
             stored = await self._status.write(step.target, step.status)
             self._memory[stored.key].status_due = _clock() + _STATUS_SECONDS
             return stored
-        return await super().take(step)
+        return await (self._create(step) if isinstance(step, CreatePod) else super().take(step))
+
+    async def _create(self, step: CreatePod) -> Pod:
+        memory = self._memory[step.pool.key]
+        if memory.altered_in_this_pass:
+            raise Outdated  # The others would come out the same.
+        pod = await step.send(self.ctx.api)
+        memory.alteration = step.alteration(pod)
+        memory.altered_in_this_pass |= bool(memory.alteration)
+        if not views.owned_by(pod, step.pool):
+            memory.disowned[pod.uid] = pod
+        return pod

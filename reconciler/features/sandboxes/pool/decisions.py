@@ -1,6 +1,6 @@
 """One pass over a Pool: evict, roll, recycle, scale, and report."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 import attrs
@@ -24,6 +24,7 @@ from reconciler.loop.steps import Delete, Step, UpdateStatus
 _UNMET_DEMAND_SECONDS = 5
 # These follow from what users ask of the Pool, so they are no churn however young the pod is.
 _SERVED = ("Released", "Surplus", "DeleteUnconfirmed")
+DISOWNED = "Disowned"
 
 
 @attrs.frozen(kw_only=True)
@@ -38,8 +39,10 @@ class Snapshot:
     counts: PodCounts
     returned: list[tuple[Pod, Verdict]]
     schema: StatusSchema
-    create_in: float
-    """Seconds until pods may be created again, after some that ended as soon as they started."""
+    alteration: str
+    """What admission did to the last pod that we created, if that made it useless."""
+    disowned: Sequence[Pod]
+    """Our new pods that were stored without their owner reference, so that no store shows them."""
     status_in: float
     """Seconds until its status may be written again."""
 
@@ -48,19 +51,20 @@ def decide(seen: Snapshot) -> Plan:
     pool = seen.pool
     # A paused Pool still takes back its sandboxes' pods, so the pause changes what is decided.
     changes = scaling.decide(pool.spec, seen.counts, scaling=not (seen.problem or pool.paused))
+    # An eviction is a user's wish too, unless pods come with the label.
+    served = _SERVED if seen.alteration else (*_SERVED, "Evicted")
     steps: list[Step] = [
-        Delete(target=pod, reason=reason, message=message, served=reason in _SERVED, after=())
+        Delete(target=pod, reason=reason, message=message, served=reason in served, after=())
         for reason, pods in deletions(seen, changes, clean_up=not pool.paused).items()
         for pod, message in islice(pods, MAX_STEPS)
     ]
+    message = f"made for Pool {pool.name}, and stored without its owner reference"
+    strays = [Delete(target=p, reason=DISOWNED, message=message, after=()) for p in seen.disowned]
+    steps += strays
     findings = list(_findings(seen))
     waits: list[float] = [_UNMET_DEMAND_SECONDS] if seen.counts.demand else []
 
-    if changes.create and seen.create_in > 0:
-        waits.append(seen.create_in)
-        blocker = "; backs off, since its pods end as soon as they start"
-        findings.append(new_pods(seen, changes.create, State.WAITING, blocker))
-    elif changes.create:
+    if changes.create:
         shown = new_pods(seen, changes.create - MAX_STEPS, State.PENDING)
         steps += [
             CreatePod(
@@ -70,21 +74,24 @@ def decide(seen: Snapshot) -> Plan:
                 reason=shown.reason,
                 message=shown.message,
                 advice=shown.advice,
-                after=(),
+                after=strays,  # Or a stray that cannot be deleted would be followed by more.
             )
             for _ in range(min(changes.create, MAX_STEPS))
         ]
         findings += [shown] if shown.count > 0 else []
 
+    unasked = ((pod, v) for pod, v in seen.returned if v.action is Action.DELETE and v.why)
     events = [
         warning(pool, "FailedRecyclePod", f"Deleting {pod.name} instead of restarting it: {v.why}")
-        for pod, v in seen.returned
-        if v.action is Action.DELETE and v.why
+        for pod, v in islice(unasked, MAX_STEPS)
     ]
+    if seen.alteration:
+        cause = f"An admission webhook {seen.alteration} of each new pod, which is then deleted"
+        events.append(warning(pool, "FailedCreate", cause))
     if not pool.paused:
         problems = filter(None, (seen.problem, recycling.problem(pool)))
         events += [warning(pool, "InvalidSpec", problem) for problem in problems]
-        if seen.schema.differs(pool, status := scaling.status(pool, seen.stock)):
+        if seen.schema.differs(pool, status := scaling.status(pool, seen.stock, seen.revision)):
             if seen.status_in > 0:
                 waits.append(seen.status_in)
             else:

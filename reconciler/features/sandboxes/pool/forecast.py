@@ -3,17 +3,26 @@
 from collections.abc import Iterator
 
 from reconciler.features.sandboxes.allocation.stock import PodState
+from reconciler.features.sandboxes.pacing import Work
 from reconciler.features.sandboxes.pool import decisions, scaling
 from reconciler.features.sandboxes.pool.decisions import Snapshot
+from reconciler.features.sandboxes.pool.scaling import PodChanges, PodCounts
 from reconciler.features.sandboxes.reporting import not_ready
 from reconciler.loop.findings import Effect, Finding, State
 from reconciler.words import counted
 
 
-def findings(seen: Snapshot, *, created: int) -> Iterator[Finding]:
+def findings(seen: Snapshot, *, created: int) -> Work[Iterator[Finding]]:
     """`created` pods are imagined as starting. A paused Pool shows what the pause holds back."""
-    pool, pods = seen.pool, seen.counts._replace(starting=seen.counts.starting + created)
-    changes = scaling.forecast(pool.spec, pods, scaling=not seen.problem)
+    pods = seen.counts._replace(starting=seen.counts.starting + created)
+    changes = yield from scaling.forecast(seen.pool.spec, pods, scaling=not seen.problem)
+    return _findings(seen, pods, changes, created)
+
+
+def _findings(
+    seen: Snapshot, pods: PodCounts, changes: PodChanges, created: int
+) -> Iterator[Finding]:
+    pool = seen.pool
     stalled = not any(scaling.decide(pool.spec, pods))
     state, blocker = State.WAITING, ""
     if pool.paused:

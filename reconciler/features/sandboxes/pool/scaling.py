@@ -1,20 +1,19 @@
 """How many pods a Pool creates and deletes in one pass, which ones, and where that leads."""
 
-import hashlib
 import heapq
 import re
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any, NamedTuple
 
-import msgspec
-
-from reconciler.features.sandboxes import templates
+from reconciler.features.sandboxes import limits
 from reconciler.features.sandboxes.allocation.stock import PodState, Stock
-from reconciler.features.sandboxes.views import InvalidSpec, Pod, Pool, PoolSpec, created
+from reconciler.features.sandboxes.pacing import Work
+from reconciler.features.sandboxes.views import Pod, Pool, PoolSpec, created
 from reconciler.kube.objects import JSON
 
-_FORECAST_PASSES = 20_000
+# One pod at a time takes two passes.
+_FORECAST_PASSES = 2 * limits.POOL_MINIMUM
 
 
 class PodCounts(NamedTuple):
@@ -53,26 +52,6 @@ class PodChanges(NamedTuple):
     roll: int = 0
     recycle: int = 0
     surplus: int = 0
-
-
-def revision(pool: Pool) -> str:
-    return hashlib.sha256(msgspec.json.encode(pool.spec.template, order="sorted")).hexdigest()[:16]
-
-
-def problem(pool: Pool) -> str:
-    """Why it can be neither scaled nor rolled."""
-    capacity = pool.spec.capacity_spec
-    for name, low, high in (
-        ("buffer", capacity.buffer_min, capacity.buffer_max),
-        ("pool", capacity.pool_min, capacity.pool_max),
-    ):
-        if low > high:
-            return f"spec.capacitySpec.{name}Min {low} is above {name}Max {high}"
-    try:
-        templates.checked(pool.spec.template)
-    except InvalidSpec as error:
-        return str(error)
-    return ""
 
 
 def limit(max_unavailable: Any, whole: int) -> int:
@@ -146,8 +125,7 @@ def victims(stock: Stock, current: str, roll: int, surplus: int) -> tuple[list[P
     )
 
 
-def status(pool: Pool, stock: Stock) -> JSON:
-    current = revision(pool)
+def status(pool: Pool, stock: Stock, current: str) -> JSON:
     present = stock.present
     return {
         "total": present.total(),
@@ -159,10 +137,11 @@ def status(pool: Pool, stock: Stock) -> JSON:
     }
 
 
-def forecast(spec: PoolSpec, pods: PodCounts, *, scaling: bool = True) -> PodChanges:
+def forecast(spec: PoolSpec, pods: PodCounts, *, scaling: bool = True) -> Work[PodChanges]:
     """The sum of all passes to come, if pods take longer to start and stop than a pass does."""
     total = PodChanges()
     for _ in range(_FORECAST_PASSES):
+        yield
         changes = decide(spec, pods, scaling=scaling)
         after = _after(pods, changes) if any(changes) else _later(pods)
         if after == pods:

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from itertools import islice
 
 import attrs
@@ -6,15 +6,22 @@ import attrs
 from reconciler.features.sandboxes import metrics, reporting, views
 from reconciler.features.sandboxes.allocation.ledger import Ledger
 from reconciler.features.sandboxes.allocation.stock import PodState
-from reconciler.features.sandboxes.sandbox import decisions, pause, status
+from reconciler.features.sandboxes.sandbox import decisions, pause
 from reconciler.features.sandboxes.sandbox.observe import observe
 from reconciler.features.sandboxes.sandbox.snapshot import Snapshot
-from reconciler.features.sandboxes.sandbox.steps import Allocate, Detach, FollowTasks, WriteRecord
+from reconciler.features.sandboxes.sandbox.steps import (
+    Allocate,
+    AssignPool,
+    CreateReplica,
+    Detach,
+    FollowTasks,
+    WriteRecord,
+)
 from reconciler.features.sandboxes.status_writer import StatusWriter
-from reconciler.features.sandboxes.stores import Stores
+from reconciler.features.sandboxes.stores import Stores, even_if_absent
 from reconciler.features.sandboxes.tasks.executors import Executors
 from reconciler.features.sandboxes.views import Phase, Pod, Pool, Sandbox, SandboxSnapshot
-from reconciler.kube import conditions, errors
+from reconciler.kube import errors
 from reconciler.kube.kinds import PODS
 from reconciler.kube.objects import Key, Object, Ref
 from reconciler.loop.applier import Applied, Outdated
@@ -22,7 +29,7 @@ from reconciler.loop.batch import attempt_all
 from reconciler.loop.context import Context
 from reconciler.loop.plan import Plan
 from reconciler.loop.reconciler import Reconciler
-from reconciler.loop.steps import Create, Step, UpdateStatus
+from reconciler.loop.steps import Step, UpdateStatus
 from reconciler.words import some
 
 
@@ -46,12 +53,11 @@ class SandboxController(Reconciler[Snapshot]):
         self._ledger = stores.ledger
         self._executors = executors
         self._status = StatusWriter(ctx.api, stores.settings.condition_retry)
-        self._rejections: dict[Key, tuple[str, str]] = {}
-        """What we last warned of, for a CRD that cannot store the condition."""
+        pools = even_if_absent(stores.pools)
         self.controller.watch(stores.sandboxes)
         self.controller.watch(stores.pods, self._concerned_with)
-        self.controller.watch(stores.pools, self._bound_to, when=_status_aside)
-        self.controller.watch(stores.pools, lambda pool: self._bound_to(pool, views.ANY_POOL))
+        self.controller.watch(pools, self._bound_to, when=_status_aside)
+        self.controller.watch(pools, lambda pool: self._bound_to(pool, views.ANY_POOL))
         self.controller.watch(stores.snapshots, _paused_sandbox)
         self.controller.needs(stores.profiles)
 
@@ -71,11 +77,17 @@ class SandboxController(Reconciler[Snapshot]):
         return self._stores.sandboxes.stored_keys()
 
     async def observe(self, key: Key) -> Snapshot | None:
-        return self._current(key)
-
-    def _current(self, key: Key) -> Snapshot | None:
-        sandbox = self._stores.sandboxes.get(key)
+        sandbox = await self._prepared(key)
         return self.observe_in(self._ledger, sandbox) if sandbox else None
+
+    async def _prepared(self, key: Key) -> Sandbox | None:
+        """The stored sandbox, with its spec checked. It may be edited while that takes place."""
+        sandboxes = self._stores.sandboxes
+        while sandbox := sandboxes.get(key):
+            await self._stores.prepare(sandbox)
+            if sandboxes.get(key) is sandbox:
+                break
+        return sandbox
 
     def observe_in(self, ledger: Ledger, sandbox: Sandbox) -> Snapshot:
         return observe(
@@ -87,33 +99,33 @@ class SandboxController(Reconciler[Snapshot]):
 
     def forget(self, key: Key) -> None:
         self._executors.dismiss(key)
-        self._rejections.pop(key, None)
 
     async def confirm(self, snapshot: Snapshot, plan: Plan) -> Snapshot | None:
         key = snapshot.sandbox.key
 
-        def look() -> Snapshot | None:
+        async def look() -> Snapshot | None:
+            sandbox = await self._prepared(key)
             # The store passes on no change of version alone, yet that too ends a reservation.
-            self._ledger.see_sandbox(key, self._stores.sandboxes.get(key))
-            return self._current(key)
+            self._ledger.see_sandbox(key, sandbox)
+            return self.observe_in(self._ledger, sandbox) if sandbox else None
 
         current = self._ledger.has_seen(snapshot.sandbox)
-        return await self._confirmed(snapshot if current else look(), look)
+        return await self._confirmed(snapshot if current else await look(), look)
 
     async def _confirmed(
-        self, seen: Snapshot | None, look_again: Callable[[], Snapshot | None]
+        self, seen: Snapshot | None, look_again: Callable[[], Awaitable[Snapshot | None]]
     ) -> Snapshot | None:
         """Have the Pool's ready pods offered, and read live what the decision takes to be gone."""
         read: set[Ref] = set()
         while seen and not seen.set_aside:
-            if self._offer(seen) and (seen := look_again()) is None:
+            if self._offer(seen) and (seen := await look_again()) is None:
                 break
             if not (absent := self._taken_as_gone(seen) - read):
                 break
             read |= absent
             for failure in filter(None, await attempt_all(self._refresh, list(absent))):
                 raise failure
-            seen = look_again()
+            seen = await look_again()
         return seen
 
     def _offer(self, seen: Snapshot) -> bool:
@@ -127,7 +139,7 @@ class SandboxController(Reconciler[Snapshot]):
 
     def _taken_as_gone(self, seen: Snapshot) -> set[Ref]:
         sandbox = seen.sandbox
-        keys = map(sandbox.sibling, (*seen.returning, *(seen.replaceable if seen.granted else ())))
+        keys = map(sandbox.sibling, (*seen.recycled, *seen.replaceable[: len(seen.granted)]))
         absent = {Ref(PODS, key) for key in keys if key not in self._stores.pods}
         if sandbox.phase == Phase.RESUMING and not (seen.pause_snapshot or sandbox.deleting):
             absent.add(Ref(views.SNAPSHOTS, pause.snapshot_key(sandbox)))
@@ -143,8 +155,6 @@ class SandboxController(Reconciler[Snapshot]):
         sandbox, events = snapshot.sandbox, self.ctx.events
         if sandbox.paused or snapshot.record.error:
             self.forget(sandbox.key)
-        elif not (snapshot.set_aside or sandbox.deleting):
-            self._warn_of_rejection(snapshot)
         applied = await super().apply(snapshot, plan)
         reporting.record_creates(events, sandbox, applied)
         for step, error in applied.failed.items():
@@ -162,29 +172,26 @@ class SandboxController(Reconciler[Snapshot]):
         if not isinstance(stored, Sandbox):
             return applied
 
-        def look() -> Snapshot:
+        async def look() -> Snapshot:
             return attrs.evolve(self.observe_in(self._ledger, stored), record_attempted=True)
 
-        if seen := await self._confirmed(look(), look):
+        if seen := await self._confirmed(await look(), look):
             rest = await self.apply(seen, self.decide(seen))
+            applied.done |= rest.done
             applied.failed |= rest.failed
+            applied.damped |= rest.damped
             applied.cut_short |= rest.cut_short
         return applied
-
-    def _warn_of_rejection(self, seen: Snapshot) -> None:
-        """Unlike a plan's Events, this is said again if the same edit is undone and repeated."""
-        sandbox, rejection = seen.sandbox, seen.binding.rejection
-        before = self._rejections.pop(sandbox.key, None)
-        if rejection:
-            self._rejections[sandbox.key] = (sandbox.uid, rejection)
-            stored = conditions.find(sandbox.conditions, status.REF_REJECTED) or {}
-            if stored.get("message") != rejection and before != (sandbox.uid, rejection):
-                self.ctx.events.warning(sandbox, status.REF_REJECTED, rejection)
 
     async def take(self, step: Step) -> Object | None:
         match step:
             case Allocate():
                 return await self._allocate(step)
+            case AssignPool():
+                stored = await step.send(self.ctx.api)
+                # It counts double: each time it is undone, the Pool creates and deletes pods too.
+                self.ctx.damper.took(step, step.target, stored)
+                return stored
             case FollowTasks():
                 self._executors.follow(step.target, step.requests, step.processes, step.finished)
                 return None
@@ -196,10 +203,8 @@ class SandboxController(Reconciler[Snapshot]):
             return await super().take(step)
         except errors.AlreadyExists as error:
             # A name that is taken stops no other pod, so `apply` never sees this failure.
-            if isinstance(step, Create) and step.view is Pod:
-                name = step.body["metadata"]["labels"][views.SANDBOX_NAME]
-                if owner := self._stores.sandboxes.peek(Key(step.target.key.namespace, name)):
-                    self.ctx.events.warning(owner, "FailedCreate", error.message)
+            if isinstance(step, CreateReplica):
+                self.ctx.events.warning(step.sandbox, "FailedCreate", error.message)
             raise
 
     async def _allocate(self, step: Allocate) -> Object | None:

@@ -11,11 +11,18 @@ from reconciler.features.sandboxes.sandbox import findings, pause, status
 from reconciler.features.sandboxes.sandbox.pause import Action, PauseInputs
 from reconciler.features.sandboxes.sandbox.snapshot import Snapshot
 from reconciler.features.sandboxes.sandbox.status import TaskReport, Transition
-from reconciler.features.sandboxes.sandbox.steps import Allocate, Detach, FollowTasks, WriteRecord
+from reconciler.features.sandboxes.sandbox.steps import (
+    Allocate,
+    AssignPool,
+    CreateReplica,
+    Detach,
+    FollowTasks,
+    WriteRecord,
+)
 from reconciler.features.sandboxes.tasks.executors import ExecutorState
 from reconciler.features.sandboxes.tasks.results import TaskState
-from reconciler.features.sandboxes.views import InvalidSpec, Phase, Pod, SandboxSnapshot, compact
-from reconciler.kube import errors
+from reconciler.features.sandboxes.views import Phase, SandboxSnapshot, compact
+from reconciler.kube import conditions, errors
 from reconciler.kube.conditions import Condition
 from reconciler.kube.events import Event, warning
 from reconciler.kube.kinds import PODS
@@ -48,7 +55,7 @@ def decide(seen: Snapshot) -> Plan:
         plan,
         subjects=[sandbox],
         findings=[*said, *findings.of_spec(seen), *findings.of_supply(seen), *plan.findings],
-        events=[] if first else [*_warnings(seen), *plan.events],
+        events=[*_rejection(seen), *(() if first else _warnings(seen)), *plan.events],
         recheck=_ASSIGN_SECONDS if seen.needs_a_pool_chosen else plan.recheck,
     )
 
@@ -76,6 +83,16 @@ def _unreadable(seen: Snapshot) -> Plan:
     return Plan(subjects=[sandbox], steps=[rewrite], events=events)
 
 
+def _rejection(seen: Snapshot) -> list[Event]:
+    """By generation, so that it is said again if the same edit is undone and repeated."""
+    sandbox, rejection = seen.sandbox, seen.binding.rejection
+    stored = rejection and conditions.find(sandbox.conditions, status.REF_REJECTED)
+    if not rejection or (stored and stored.get("message") == rejection):
+        return []
+    occasion = str(sandbox.metadata.generation)
+    return [warning(sandbox, status.REF_REJECTED, rejection, occasion=occasion)]
+
+
 def _warnings(seen: Snapshot) -> list[Event]:
     said = [("InvalidSpec", problem) for problem in seen.problems]
     said += [("InvalidAllocation", seen.conflict), ("PoolNotFound", seen.missing_pool)]
@@ -89,12 +106,12 @@ def _warnings(seen: Snapshot) -> list[Event]:
 def _assign(seen: Snapshot) -> Step | None:
     if not (seen.choice and (name := seen.choice.pool)):
         return None
-    return Update(
+    return AssignPool(
         target=seen.sandbox,
         changes={"spec": {"poolRef": name}},
         reason="PoolAssigned",
         message=f"spec.poolRef becomes {name}",
-        event=Event(seen.sandbox, "PoolAssigned", f"Assigned to Pool {name}"),
+        event=Event(seen.sandbox, "PoolAssigned", f"Assigned to Pool {name}", once=True),
     )
 
 
@@ -173,16 +190,17 @@ def _run(seen: Snapshot, runs: Sequence[ExecutorState]) -> Plan:
 def _create_pods(seen: Snapshot, message: str) -> Plan:
     sandbox, advice = seen.sandbox, "if it does not appear, see the sandbox's FailedCreate Events"
     steps = [
-        Create(
-            view=Pod,
-            body=body,
+        CreateReplica(
+            target=Ref(PODS, sandbox.sibling(templates.replica_name(sandbox, index))),
+            sandbox=sandbox,
+            index=index,
             reason="PodMissing",
             message=message,
             advice=advice,
             after=(),
             tolerate=(errors.AlreadyExists,),
         )
-        for body in templates.replica_pods(sandbox, seen.creatable)
+        for index in seen.creatable
     ]
     replicas, found = sandbox.spec.replicas, []
     for index, pod in seen.slots.items():
@@ -307,13 +325,12 @@ def _pause_steps(seen: Snapshot, action: Action, runs: Sequence[ExecutorState]) 
 
 def _restore(seen: Snapshot, snapshot: SandboxSnapshot) -> Plan:
     sandbox = seen.sandbox
-    try:
-        changes = pause.restore(sandbox, snapshot, seen.settings.resume_pull_secret)
-    except InvalidSpec as error:
+    if problem := seen.template_problem:
         return Plan(
-            findings=[invalid(sandbox.ref, str(error))],
-            events=[warning(sandbox, "InvalidSpec", str(error))],
+            findings=[invalid(sandbox.ref, problem)],
+            events=[warning(sandbox, "InvalidSpec", problem)],
         )
+    changes = pause.restore(sandbox, snapshot, seen.settings.resume_pull_secret)
     if not changes:
         return _create_pods(seen, "made from the snapshot")
     message = "its template gets the snapshot's images"
@@ -347,6 +364,7 @@ def _release(
             target=pod,
             reason="Released",
             message=silent,
+            served=True,
             after=tuple(after),
             event=warning(sandbox, "FailedRelease", f"Deleted {pod.name}: {silent}"),
         )

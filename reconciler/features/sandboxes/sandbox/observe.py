@@ -1,23 +1,27 @@
 """Gathers a sandbox's `Snapshot` from the stores and a ledger."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import TypeVar
 
-from reconciler.features.sandboxes import templates, views
-from reconciler.features.sandboxes.allocation import binding, record, recycling
+from reconciler.features.sandboxes import limits, templates, views
+from reconciler.features.sandboxes.allocation import binding, recycling
 from reconciler.features.sandboxes.allocation.ledger import Ledger
 from reconciler.features.sandboxes.sandbox import pause
 from reconciler.features.sandboxes.sandbox.snapshot import Snapshot
 from reconciler.features.sandboxes.status_writer import StatusSchema
 from reconciler.features.sandboxes.stores import Stores
-from reconciler.features.sandboxes.tasks import processes, results
+from reconciler.features.sandboxes.tasks import results
 from reconciler.features.sandboxes.tasks.executors import ExecutorState
+from reconciler.features.sandboxes.tasks.processes import Processes
 from reconciler.features.sandboxes.views import InvalidSpec, Sandbox
 from reconciler.kube.objects import now
 from reconciler.loop.plan import MAX_STEPS
 
 T = TypeVar("T")
+
+# Each pod that seems gone is read live first, and a pass must end within its timeout.
+_GONE_PER_PASS = 500
 
 
 def observe(
@@ -28,10 +32,14 @@ def observe(
     answers: Mapping[str, ExecutorState],
 ) -> Snapshot:
     ledger.settle()
-    at, found, bound = now(), record.read(sandbox), ledger.binding(sandbox)
+    at, found, bound = now(), ledger.record(sandbox), ledger.binding(sandbox)
     pool = ledger.pool(sandbox.sibling(bound.pool))
-    pool = None if pool is None or pool.deleting else pool
-    problems: list[str] = []
+    # Without the CRD, a Pool in the store is only a memory.
+    pool = None if pool is None or pool.deleting or stores.pools.absent else pool
+    invalid = stores.sandbox_problems[sandbox]
+    needs_template = not bound.pool and sandbox.spec.replicas > 0
+    problems = [invalid.replicas, invalid.tasks, invalid.template if needs_template else ""]
+    problems = list(filter(None, problems))
 
     def parsed(read: Callable[[Sandbox], T]) -> T | None:
         try:
@@ -45,24 +53,23 @@ def observe(
             sandbox, name
         )
 
-    def is_recycled(name: str) -> bool:
-        pod = ledger.pool_pod(sandbox.sibling(name))
-        if pod is None or ledger.other_holder(sandbox, name):
-            return True
-        return recycling.judge(ledger, pod, at).action is recycling.Action.DONE
+    def recycled() -> Iterator[str]:
+        gone = 0
+        for name in returning:
+            if (pod := ledger.pool_pod(sandbox.sibling(name))) is None:
+                if (gone := gone + 1) <= _GONE_PER_PASS:
+                    yield name
+            elif (
+                ledger.other_holder(sandbox, name)
+                or recycling.judge(ledger, pod, at).action is recycling.Action.DONE
+            ):
+                yield name
 
-    tasks, ended = parsed(processes.read), parsed(results.read)
-    needs_template = not bound.pool and sandbox.spec.replicas > 0
-    template_is_valid = not needs_template or parsed(templates.shards) is not None
+    ended = parsed(results.read)
     choice = None
-    if bound.pool == views.ANY_POOL and binding.may_ask(sandbox, found):
+    if bound.pool == views.ANY_POOL and binding.may_ask(sandbox, found) and not invalid.replicas:
         choice = parsed(lambda each: stores.choose_pool(ledger, each))
-    conflicts = (
-        f"pod {name} in its record belongs to BatchSandbox {other.name}"
-        for name in filter(found.in_use, found.pods if bound.pool else ())
-        if (other := ledger.other_holder(sandbox, name))
-    )
-    slots, lost = ledger.slots(sandbox), ledger.lost(sandbox)
+    (slots, conflict), lost = ledger.pods_in_use(sandbox, bound), ledger.lost(sandbox)
     free = (
         index
         for index in range(sandbox.spec.replicas if needs_template else 0)
@@ -70,6 +77,8 @@ def observe(
         and not ledger.has_pod(sandbox.sibling(templates.replica_name(sandbox, index)))
     )
     returning = [name for name, back in binding.holds(sandbox, found).items() if back]
+    presumed_held = filter(is_its_own, ledger.held_by(sandbox) if found.error else ())
+    has_tasks = sandbox.spec.task_template is not None and not invalid.tasks
     served = not stores.snapshots.absent
     seen = Snapshot(
         sandbox=sandbox,
@@ -87,13 +96,14 @@ def observe(
         slots=slots,
         lost=lost,
         replaceable=ledger.replaceable(sandbox) if lost else (),
-        conflict=next(conflicts, ""),
+        conflict=conflict,
         returning=returning,
-        recycled=list(filter(is_recycled, returning)),
-        presumed_held=list(filter(is_its_own, ledger.held_by(sandbox))) if found.error else (),
-        template_is_valid=template_is_valid,
+        recycled=list(recycled()),
+        # Any more would leave the rewritten record unreadable. They are recycled as orphans.
+        presumed_held=list(islice(presumed_held, limits.REPLICAS)),
+        template_problem=invalid.replicas or invalid.template,
         creatable=list(islice(free, MAX_STEPS)),
-        processes=tasks,
+        processes=Processes(sandbox.spec) if has_tasks else None,
         results=ended or {},
         answers=answers,
         # A snapshot that cannot be read must not hold up the sandbox's deletion.

@@ -1,9 +1,10 @@
 """The next step of a pause or a resume. Each is derived from what is stored, so any may repeat."""
 
-import copy
 import enum
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import msgspec
 
 from reconciler.features.sandboxes import merge, templates, views
 from reconciler.features.sandboxes.allocation import record
@@ -208,11 +209,15 @@ def detach(sandbox: Sandbox, pod: JSON | None) -> JSON:
 
 
 def restore(sandbox: Sandbox, snapshot: SandboxSnapshot, pull_secret: str | None) -> JSON:
-    """The spec patch after which the pod starts from the snapshot; empty once it is made."""
+    """The spec patch after which the pod starts from the snapshot; empty once it is made.
+
+    Only for a sandbox whose template and patches are valid.
+    """
     spec = sandbox.spec
-    templates.shards(sandbox)
     images = {each.container_name: each.image_uri for each in snapshot.status.containers}
-    template, patches = copy.deepcopy((spec.template, spec.shard_patches))
+    # A deep copy, and much faster than `copy.deepcopy`.
+    template, head = msgspec.to_builtins([spec.template, (spec.shard_patches or [])[:1]])
+    patches = spec.shard_patches and head + spec.shard_patches[1:]
     for container in template["spec"]["containers"]:
         if container["name"] in images:
             container["image"] = images[container["name"]]

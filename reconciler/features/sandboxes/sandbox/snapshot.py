@@ -67,11 +67,12 @@ class Snapshot:
     returning: Sequence[str]
     """The pods that it is giving back."""
     recycled: Sequence[str]
-    """Those of `returning` that are gone or fit for the next sandbox."""
+    """Those of `returning` that are fit for the next sandbox, and the first that are gone."""
     presumed_held: Sequence[str]
     """The pods that count as its own while its record cannot be read."""
 
-    template_is_valid: bool
+    template_problem: str
+    """Why no pod can be made from its template, whether or not it needs one."""
     creatable: Sequence[int]
     """The first replicas that lack a pod and whose name is free, as many as one pass creates."""
 
@@ -122,7 +123,7 @@ class Snapshot:
     def runs_template(self) -> bool:
         """Whether missing pods are created. A resume decides that for itself."""
         stopped = self.sandbox.phase == Phase.FAILED
-        return not self.pooled and self.active and self.template_is_valid and not stopped
+        return not self.pooled and self.active and not (self.template_problem or stopped)
 
     @property
     def release_reason(self) -> str:
@@ -172,10 +173,11 @@ class Snapshot:
         states = []
         for request in self._task_requests():
             known = self.answers.get(request.pod.uid)
-            same = known and known.request.stop == request.stop
-            states.append(
-                attrs.evolve(known, request=request) if known and same else ExecutorState(request)
-            )
+            if known is None or known.request.stop != request.stop:
+                known = ExecutorState(request)
+            elif known.request.pod is not request.pod or known.request.replica != request.replica:
+                known = attrs.evolve(known, request=request)
+            states.append(known)
         return states
 
     def _task_requests(self) -> list[TaskRequest]:

@@ -4,11 +4,19 @@ from collections.abc import Sequence
 
 import attrs
 
+from reconciler.features.sandboxes import templates
 from reconciler.features.sandboxes.tasks.executors import TaskRequest
 from reconciler.features.sandboxes.tasks.processes import Processes
 from reconciler.features.sandboxes.views import Pod, Pool, Sandbox
+from reconciler.kube.client import Client
+from reconciler.kube.objects import JSON, Ref
 from reconciler.loop.findings import Effect
 from reconciler.loop.steps import Step, Update
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class AssignPool(Update):
+    """Replaces the `*` in `spec.poolRef`."""
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -23,6 +31,22 @@ class Allocate(WriteRecord):
     target: Sandbox
     pool: Pool = attrs.field(repr=False)
     pods: Sequence[str]
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class CreateReplica(Step):
+    """Its body is built only when it is sent: a refusal of the first pod stops all the others."""
+
+    target: Ref
+    sandbox: Sandbox = attrs.field(repr=False)
+    index: int
+    effect: Effect = Effect.CREATE
+
+    def content(self) -> JSON:
+        return {"generation": self.sandbox.metadata.generation}
+
+    async def send(self, api: Client) -> Pod:
+        return await api.create(Pod, templates.replica_pod(self.sandbox, self.index))
 
 
 @attrs.frozen(kw_only=True, eq=False)

@@ -6,7 +6,7 @@ from reconciler.features.sandboxes.allocation.ledger import Ledger
 from reconciler.features.sandboxes.snapshot import decisions, jobs
 from reconciler.features.sandboxes.snapshot.decisions import Snapshot
 from reconciler.features.sandboxes.snapshot.steps import CheckSource
-from reconciler.features.sandboxes.stores import Stores
+from reconciler.features.sandboxes.stores import Stores, even_if_absent
 from reconciler.features.sandboxes.views import Job, Pod, SandboxSnapshot
 from reconciler.kube import errors
 from reconciler.kube.objects import Key, Object, now
@@ -31,7 +31,8 @@ class SnapshotController(Reconciler[Snapshot]):
         super().__init__(ctx, "sandbox-snapshots", "SandboxSnapshot")
         self._stores = stores
         self.controller.watch(stores.snapshots)
-        self.controller.needs(*stores.ledger_stores)
+        # Without the sandboxes' CRD, `confirm` fails on its live read, so no snapshot is failed.
+        self.controller.needs(*map(even_if_absent, stores.ledger_stores))
         if stores.jobs is not None:
             self.controller.watch(stores.jobs, _snapshot_of)
 

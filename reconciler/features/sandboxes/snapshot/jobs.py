@@ -40,7 +40,7 @@ def images(
     names = [container.name for container in pod.spec.containers]
     if not pod.pool and sandbox.spec.template is not None:
         try:
-            listed = templates.checked(sandbox.spec.template).spec.containers
+            listed = templates.within_limits(sandbox.spec.template).spec.containers
         except InvalidSpec:
             return ()
         # An edit does not reach a running pod, so the template may name containers it lacks.

@@ -3,11 +3,14 @@
 It runs beside the reconciles, not in them: a few pods that do not answer would otherwise take up
 every worker, and nobody would get a sandbox. A reconcile says what it wants and reads what is
 known; it is woken when that changes.
+
+A call that hangs keeps its socket until it times out, so there are two lanes. An executor that does
+not answer promptly is moved to the slow lane, where it holds up only others like it.
 """
 
 import asyncio
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
@@ -22,12 +25,17 @@ from reconciler.features.sandboxes.tasks.protocol import ProcessStatus, Task
 from reconciler.features.sandboxes.tasks.results import Result, TaskState
 from reconciler.features.sandboxes.views import Pod, Sandbox
 from reconciler.kube import errors
+from reconciler.kube.fairness import FairLimiter
 from reconciler.kube.objects import JSON, Key
 from reconciler.telemetry import traces
 from reconciler.telemetry.logs import log
 
 _STOP_POLL_SECONDS = 0.5
-_CALLS_AT_ONCE = 256
+# Each call takes a file descriptor. Both lanes together leave half of the usual soft limit, 1024.
+_CALLS_PER_LANE = 256
+_CALLS_PER_SANDBOX = 128
+_PROMPT_SECONDS = 0.25
+_SLOW_LANE_SECONDS = 30
 _MAX_MESSAGE = 1024
 
 
@@ -59,6 +67,8 @@ class ExecutorState:
     error: str = ""
     failing_since: float = math.inf
     due: float = -math.inf
+    slow_until: float = -math.inf
+    """Until then its calls take the slow lane."""
 
     @property
     def over(self) -> bool:
@@ -91,7 +101,9 @@ class Executors:
         self._wake = wake
         self._followed: dict[Key, _SandboxTasks] = {}
         self._new: asyncio.Queue[_SandboxTasks] = asyncio.Queue()
-        self._slots = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._fast_lane = FairLimiter(_CALLS_PER_LANE)
+        self._slow_lane = FairLimiter(_CALLS_PER_LANE)
+        self._building = asyncio.Lock()
 
     def follow(
         self,
@@ -114,7 +126,7 @@ class Executors:
         for request in requests:
             run = before.get(request.pod.uid)
             if run is None or run.request.stop != request.stop:
-                run = ExecutorState(request)
+                run = ExecutorState(request, slow_until=run.slow_until if run else -math.inf)
                 tasks.changed.set()
             run.request = request
             tasks.runs[request.pod.uid] = run
@@ -125,11 +137,11 @@ class Executors:
             tasks.worker.cancel()
 
     def answers(self, sandbox: Sandbox) -> dict[str, ExecutorState]:
-        """By pod uid. These are copies, so that one decision sees one moment."""
+        """By pod uid. They are the live states, valid only until the next suspension."""
         tasks = self._followed.get(sandbox.key)
         if tasks is None or tasks.sandbox.uid != sandbox.uid:
             return {}
-        return {uid: attrs.evolve(run) for uid, run in tasks.runs.items()}
+        return tasks.runs
 
     async def run(self) -> None:
         async with (
@@ -155,11 +167,16 @@ class Executors:
     async def _round(self, tasks: _SandboxTasks, runs: list[ExecutorState]) -> None:
         before = [run.news() for run in runs]
         # All are asked before any is sent a task: upstream may have assigned them differently.
-        lacking = await asyncio.gather(*(self._ask(tasks, run) for run in runs))
-        idle = [run for run, lacks in zip(runs, lacking, strict=True) if lacks]
-        await asyncio.gather(
-            *(self._send(tasks, run, body) for run, body in _assign_tasks(tasks, idle))
-        )
+        lacking: set[ExecutorState] = set()
+
+        async def ask(run: ExecutorState) -> None:
+            if await self._ask(tasks, run):
+                lacking.add(run)
+
+        await _for_each(runs, ask)
+        if (processes := tasks.processes) and (idle := [run for run in runs if run in lacking]):
+            _assign_tasks(tasks, idle)
+            await _for_each(idle, lambda run: self._send(tasks, run, processes))
         now, poll = asyncio.get_running_loop().time(), self._settings.task_poll
         for run in runs:
             run.tried = True
@@ -177,7 +194,13 @@ class Executors:
             return False
         return listed is not None and not _note(tasks.sandbox, run, listed)
 
-    async def _send(self, tasks: _SandboxTasks, run: ExecutorState, task: JSON) -> None:
+    async def _send(self, tasks: _SandboxTasks, run: ExecutorState, processes: Processes) -> None:
+        # A large task takes milliseconds to build, so only one is built in each turn of the loop.
+        async with self._building:
+            await asyncio.sleep(0)
+            if run.task is None or not (process := processes[run.task]):
+                return
+        task = {"name": f"{tasks.sandbox.name}-{run.task}", "process": process}
         if (listed := await self._call(tasks, run, [task])) is not None:
             run.accepted = True
             _note(tasks.sandbox, run, listed)
@@ -185,30 +208,59 @@ class Executors:
     async def _call(
         self, tasks: _SandboxTasks, run: ExecutorState, body: list[JSON] | None
     ) -> list[Task] | None:
-        pod = run.request.pod
+        key, clock = tasks.sandbox.key, asyncio.get_running_loop().time
+        if run.slow_until < clock():
+            # Only a poll is cut short, since hanging up on a POST kills the hook that it runs.
+            # Stops have a share of their own, as they come with no poll before them.
+            async with self._fast_lane.slot((key.namespace, run.request.stop), key.name):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_PROMPT_SECONDS if body is None else None):
+                        return await self._request(tasks, run, body)
+            run.slow_until = clock() + _SLOW_LANE_SECONDS
+        async with self._slow_lane.slot((key.namespace, bool(run.error)), key.name):
+            return await self._request(tasks, run, body)
+
+    async def _request(
+        self, tasks: _SandboxTasks, run: ExecutorState, body: list[JSON] | None
+    ) -> list[Task] | None:
+        pod, clock = run.request.pod, asyncio.get_running_loop().time
         method, path = ("GET", "/getTasks") if body is None else ("POST", "/setTasks")
-        async with self._slots:
-            began = asyncio.get_running_loop().time()
-            try:
-                if tasks.runs.get(pod.uid) is not run:
-                    return None
-                self._permit(tasks.sandbox, pod)
-                # Polls would drown every other span.
-                trace = traces.child_span if body is None else traces.span
-                with trace(f"{method} {path}", {"namespace": pod.namespace, "name": pod.name}):
-                    listed = await protocol.call(self._session, pod.status.ip, method, path, body)
-            except errors.WriteRefused:
-                return None
-            except protocol.NO_ANSWER as error:
-                metrics.EXECUTOR_CALLS.labels("error").inc()
-                why = f"{method} {path}: {str(error)[:200] or 'no answer in time'}"
-                if run.failing_since == math.inf and run.state is None:
-                    log.info("a task executor does not answer", pod=str(pod.key), error=why)
-                run.error, run.failing_since = why, min(run.failing_since, began)
-                return None
+        if tasks.runs.get(pod.uid) is not run:
+            return None
+        began = clock()
+        try:
+            self._permit(tasks.sandbox, pod)
+            # Polls would drown every other span.
+            trace = traces.child_span if body is None else traces.span
+            with trace(f"{method} {path}", {"namespace": pod.namespace, "name": pod.name}):
+                listed = await protocol.call(self._session, pod.status.ip, method, path, body)
+        except errors.WriteRefused:
+            return None
+        except protocol.NO_ANSWER as error:
+            metrics.EXECUTOR_CALLS.labels("error").inc()
+            why = f"{method} {path}: {str(error)[:200] or 'no answer in time'}"
+            if run.failing_since == math.inf and run.state is None:
+                log.info("a task executor does not answer", pod=str(pod.key), error=why)
+            run.error, run.failing_since = why, min(run.failing_since, began)
+            if isinstance(error, TimeoutError):
+                run.slow_until = clock() + _SLOW_LANE_SECONDS
+            return None
         metrics.EXECUTOR_CALLS.labels("ok").inc()
         run.error, run.failing_since = "", math.inf
         return listed
+
+
+async def _for_each(
+    runs: list[ExecutorState], call: Callable[[ExecutorState], Awaitable[None]]
+) -> None:
+    """Concurrently, but without an asyncio task for each of thousands of pods."""
+    left = iter(runs)
+
+    async def work() -> None:
+        for run in left:
+            await call(run)
+
+    await asyncio.gather(*(work() for _ in runs[:_CALLS_PER_SANDBOX]))
 
 
 def _note(sandbox: Sandbox, run: ExecutorState, listed: list[Task]) -> bool:
@@ -230,12 +282,8 @@ def _note(sandbox: Sandbox, run: ExecutorState, listed: list[Task]) -> bool:
     return False
 
 
-def _assign_tasks(
-    tasks: _SandboxTasks, idle: list[ExecutorState]
-) -> Iterable[tuple[ExecutorState, JSON]]:
+def _assign_tasks(tasks: _SandboxTasks, idle: list[ExecutorState]) -> None:
     """Pod i gets task i, unless another pod has that one."""
-    if tasks.processes is None or not idle:
-        return
     taken = {run.task for run in tasks.runs.values()}
     displaced = [run for run in idle if run.task is None and run.request.replica in taken]
     for run in idle:
@@ -244,6 +292,3 @@ def _assign_tasks(
     taken |= {run.task for run in idle} | tasks.finished
     for run, free in zip(displaced, (i for i in count() if i not in taken), strict=False):
         run.task = free
-    for run in idle:
-        if run.task is not None and (process := tasks.processes[run.task]):
-            yield run, {"name": f"{tasks.sandbox.name}-{run.task}", "process": process}

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 import attrs
 import msgspec
 
-from reconciler.features.sandboxes import merge
-from reconciler.features.sandboxes.views import InvalidSpec, Sandbox
+from reconciler.features.sandboxes import limits, merge
+from reconciler.features.sandboxes.pacing import Work
+from reconciler.features.sandboxes.views import InvalidSpec, Sandbox, SandboxSpec
 from reconciler.kube.objects import JSON, View
 
 
@@ -33,13 +34,19 @@ class _Template(View, frozen=True):
 
 @attrs.frozen
 class Processes:
-    """What task i runs. Out of every `repr`, since environments hold secrets."""
+    """What task i runs, built when it is sent. Out of every `repr`: environments hold secrets."""
 
-    _patched: list[JSON] = attrs.field(repr=False)
-    _plain: JSON = attrs.field(repr=False)
+    _spec: SandboxSpec = attrs.field(repr=False)
+    """It has passed `check`."""
 
     def __getitem__(self, index: int) -> JSON:
-        return self._patched[index] if index < len(self._patched) else self._plain
+        """Empty for a task beyond the replicas that has no patch to give it a command."""
+        spec = self._spec
+        template = merge.shard(spec.task_template, spec.shard_task_patches, index, merge.TASK_KEYS)
+        try:
+            return _process(template, "")
+        except InvalidSpec:
+            return {}
 
 
 def _process(template: Any, field: str) -> JSON:
@@ -51,14 +58,18 @@ def _process(template: Any, field: str) -> JSON:
     return process if timeout is None else process | {"timeoutSeconds": timeout}
 
 
-def read(sandbox: Sandbox) -> Processes | None:
-    """None if it has no tasks. One that is bad spoils them all."""
+def check(sandbox: Sandbox) -> Work[None]:
+    """Raises `InvalidSpec` unless every task can be built: one bad patch spoils all."""
     spec, field = sandbox.spec, "spec.shardTaskPatches"
     if spec.task_template is None:
-        return None
+        return
     if not isinstance(spec.task_template, dict):
         raise InvalidSpec("spec.taskTemplate must be an object")
+    limits.checked_size(spec.task_template, "spec.taskTemplate")
     shards = merge.shards(spec.task_template, spec.shard_task_patches, field, merge.TASK_KEYS)
+    for index, template in enumerate(shards):
+        yield
+        _process(template, f"{field}[{index}]")
     # A template may leave the command to its patches, if every replica has one.
-    plain = _process(spec.task_template, "spec.taskTemplate") if len(shards) < spec.replicas else {}
-    return Processes([_process(each, f"{field}[{i}]") for i, each in enumerate(shards)], plain)
+    if len(spec.shard_task_patches or ()) < spec.replicas:
+        _process(spec.task_template, "spec.taskTemplate")
