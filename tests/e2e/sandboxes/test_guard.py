@@ -270,7 +270,8 @@ async def test_an_older_crd_still_gets_the_guard_and_silence(
     assert service.writes(mark) == []
 
     await service.restart()
-    await warnings(site, "s", 2)
+    await eventually(lambda: len(service.logs(condition=REJECTED)) == 2)
     await service.idle()
+    await warnings(site, "s", 1)
     stored = [w for w in service.writes(mark) if w.resource != "events"]
     assert [(w.name, w.code) for w in stored] == [("s", 422)]
