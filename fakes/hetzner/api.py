@@ -74,6 +74,8 @@ class FakeHetzner:
         self.token = token
         self.read_only = False
         self.project = Project(clock)
+        self.other_projects: dict[str, Project] = {}
+        """By token."""
         self.requests: list[Request] = []
         self.rate_limit = 3600
         self.remaining = float(self.rate_limit)
@@ -98,6 +100,12 @@ class FakeHetzner:
             fault.lift()
         await self._runner.cleanup()
 
+    def add_project(self, token: str) -> Project:
+        """Another, empty project. IDs are unique across projects."""
+        self.other_projects[token] = project = Project(self._clock)
+        project.skip_ids_to(1_000_000 * len(self.other_projects))
+        return project
+
     def inject(self, fault: Fault) -> Fault:
         self._faults.append(fault)
         return fault
@@ -115,12 +123,12 @@ class FakeHetzner:
             request.status = fault.html
             return web.Response(status=fault.html, text="<h1>Proxy</h1>", content_type="text/html")
         try:
-            self._admit(http)
+            project = self._admit(http)
             request.body = _parsed(text)
             if fault.code:
                 raise Refusal(fault.code)
-            self.project.advance()
-            answer = self._route(http, request.body)
+            project.advance()
+            answer = self._route(project, http, request.body)
             request.status = 201 if http.method == "POST" else 200
         except Refusal as refusal:
             request.status, answer = refusal.status, refusal.body
@@ -149,8 +157,10 @@ class FakeHetzner:
                 return fault
         return Fault("")
 
-    def _admit(self, http: web.Request) -> None:
-        if http.headers.get("Authorization") != f"Bearer {self.token}":
+    def _admit(self, http: web.Request) -> Project:
+        projects = {self.token: self.project, **self.other_projects}
+        scheme, _, token = http.headers.get("Authorization", "").partition(" ")
+        if scheme != "Bearer" or token not in projects:
             raise Refusal("unauthorized", "unable to authenticate")
         now = self._clock()
         refill = (now - self._refilled) * self.rate_limit / 3600
@@ -160,9 +170,9 @@ class FakeHetzner:
         self.remaining -= 1
         if self.read_only and http.method != "GET":
             raise Refusal("token_readonly", "the token is read-only")
+        return projects[token]
 
-    def _route(self, http: web.Request, body: Json | None) -> Json:
-        project = self.project
+    def _route(self, project: Project, http: web.Request, body: Json | None) -> Json:
         match http.method, http.match_info["path"].split("/"):
             case _, ["datacenters", *_]:
                 raise Refusal("deprecated_api_endpoint")
@@ -175,17 +185,18 @@ class FakeHetzner:
             case "GET", ["actions"]:
                 if not (wanted := http.query.getall("id", [])):
                     raise invalid("id", "is required")
-                return {"actions": [a for a in self._all("actions") if str(a["id"]) in wanted]}
+                actions = self._all(project, "actions")
+                return {"actions": [a for a in actions if str(a["id"]) in wanted]}
             case "GET", [kind] if kind in _FILTERS:
-                return _page(kind, _filtered(kind, self._all(kind), http.query), http.query)
+                found = _filtered(kind, self._all(project, kind), http.query)
+                return _page(kind, found, http.query)
             case "GET", [kind, number]:
-                for item in self._all(kind):
+                for item in self._all(project, kind):
                     if str(item["id"]) == number:
                         return {kind.removesuffix("s"): item}
         raise Refusal("not_found")
 
-    def _all(self, kind: str) -> Iterable[Json]:
-        project = self.project
+    def _all(self, project: Project, kind: str) -> Iterable[Json]:
         tables: dict[str, Iterable[Json]] = {
             "servers": map(project.server_wire, project.servers.values()),
             "images": (image.wire() for image in project.images.values()),

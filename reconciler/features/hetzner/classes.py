@@ -39,6 +39,9 @@ def validated(
 ) -> NodeClass:
     """The class with the status that these facts call for."""
     images_ready, resolved = _images(node_class, facts)
+    if facts.network is False and node_class.images:
+        # Another project may have answered, and its snapshots must not replace those on record.
+        resolved = node_class.status.resolved_images
     spec = node_class.spec
     changes = [images_ready, _network(spec, facts), _resources(spec, facts), user_data]
     if node_class.deleting:

@@ -9,11 +9,12 @@ from typing import Literal, Self, TypeVar
 
 import attrs
 
-from reconciler.features.hetzner import classes, images, keys, offerings
+from reconciler.features.hetzner import classes, images, keys, landmarks, offerings
 from reconciler.features.hetzner.cloud import labels
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ARCHITECTURES, Image, Server, ServerType
+from reconciler.features.hetzner.landmarks import Landmarks
 from reconciler.features.hetzner.lookups import Answer, Lookups
 from reconciler.features.hetzner.settings import HetznerSettings
 from reconciler.features.hetzner.views import INITIALIZED, REGISTERED, Claim, NodeClass
@@ -99,7 +100,7 @@ class Evidence:
         return await self._get("servers", ask, node_class, claim)
 
     async def server(self, claim: Claim) -> Answer[Server | None, Basis]:
-        """One server by its ID, which unlike the list can prove that it is gone."""
+        """One server by its ID. None does not prove that it is gone; `is_gone` does."""
 
         async def ask() -> Server | None:
             if claim.server_id is None:
@@ -108,18 +109,58 @@ class Evidence:
 
         return await self._get(("server", claim.status.provider_id), ask, None, claim)
 
+    async def is_gone(self, claim: Claim, known: Landmarks) -> bool | CloudError:
+        """Whether a token that is shown to be of our project finds no server with this ID."""
+
+        async def ask() -> bool:
+            if claim.server_id is None:
+                raise CloudError(f"{claim.status.provider_id!r} names no Hetzner server")
+            cloud = await self._cloud.pinned()
+            if not cloud.has_deleted(claim.server_id):
+                # First, so that a wrong token does not cost a request for every claim.
+                await self._confirm_project(cloud, known)
+            return await cloud.server(claim.server_id) is None
+
+        return (await self._get(("gone", claim.status.provider_id), ask, None, claim)).value
+
+    async def project_doubt(self, known: Landmarks) -> CloudError | None:
+        """Why the token may not be of our project, as of this poll."""
+
+        async def ask() -> None:
+            await self._confirm_project(await self._cloud.pinned(), known)
+
+        return (await self._get(("project", known), ask)).value
+
+    async def _confirm_project(self, cloud: Cloud, known: Landmarks) -> None:
+        """A failure is shared for a while, but each proof is asked for anew."""
+        ask = partial(landmarks.confirm, cloud, known, self._settings.cluster_name)
+        answer = await self._lookups.get(("proof", cloud.token_id, known), ask, keep_for=0)
+        if isinstance(answer.value, CloudError):
+            raise answer.value.with_traceback(None)
+
     async def servers_of(
-        self, claim: Claim, *, fresh: bool
+        self, claim: Claim, known: Landmarks, *, fresh: bool
     ) -> tuple[list[Server] | CloudError, bool]:
-        """A claim's servers, and whether Hetzner was asked just now, which `fresh` demands."""
+        """A claim's servers, and whether Hetzner was asked just now, which `fresh` demands.
+
+        An empty list is from a token that is shown to be of our project.
+        """
         asked = False
 
         async def ask() -> list[Server]:
             nonlocal asked
             asked = True
+            cloud = await self._cloud.pinned()
             if claim.server_id is None:
-                return await labelled_servers(self._cloud, self._settings.cluster_name, claim)
-            return [server] if (server := await self._cloud.server(claim.server_id)) else []
+                found = await labelled_servers(cloud, self._settings.cluster_name, claim)
+                # A claim that never had a server, in a cluster that names nothing, has to end.
+                needs_proof = known.exist
+            else:
+                found = [server] if (server := await cloud.server(claim.server_id)) else []
+                needs_proof = not cloud.has_deleted(claim.server_id)
+            if needs_proof and not found:
+                await self._confirm_project(cloud, known)
+            return found
 
         answer = await self._get(("servers of", claim.uid), ask, None, claim, fresh=fresh)
         return answer.value, asked

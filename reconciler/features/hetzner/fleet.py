@@ -7,12 +7,13 @@ from functools import partial
 
 import attrs
 
-from reconciler.features.hetzner import drift, keys, poolhash, views
+from reconciler.features.hetzner import drift, keys, landmarks, poolhash, views
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ARCHITECTURES, Server
 from reconciler.features.hetzner.drift import Case, CheckResult, Drift
 from reconciler.features.hetzner.evidence import Basis, Evidence
+from reconciler.features.hetzner.landmarks import Landmarks
 from reconciler.features.hetzner.lookups import Lookups
 from reconciler.features.hetzner.settings import HetznerSettings
 from reconciler.features.hetzner.views import LAUNCHED, Claim, NodeClass, Pool
@@ -60,6 +61,9 @@ class Fleet:
 
     def evidence(self) -> Evidence:
         return Evidence(self.cloud, self._lookups, self.settings)
+
+    def landmarks(self, claim: Claim | None = None) -> Landmarks:
+        return landmarks.of(claim, self.classes, self.claims)
 
     def follow_claims(self, controller: Controller) -> None:
         """Queue a claim when it, its class or more than the status of its pool changes."""

@@ -59,7 +59,7 @@ class Lookups(Generic[B]):
             basis = self._basis()
             value: T | CloudError
             try:
-                value, life = await ask(), keep_for or self.period
+                value, life = await ask(), self.period if keep_for is None else keep_for
                 self._backoff.forget(question)
             except CloudError as error:
                 value = error

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from reconciler.features.hetzner import keys
 from reconciler.features.hetzner.marks import successor, unmarked, untainted
-from reconciler.features.hetzner.views import DISRUPTION, Claim, Node, Pool
+from reconciler.features.hetzner.views import DISRUPTION, SERVER_GONE, Claim, Node, Pool
 from reconciler.kube import conditions, errors
 from reconciler.kube.client import Client
 from reconciler.kube.objects import Object
@@ -30,9 +30,10 @@ async def find(api: Client) -> list[Mark]:
 def _on_claim(claim: Claim) -> Iterator[Mark]:
     if annotations := unmarked(claim):
         yield Mark(claim, f"drift mark {keys.DRIFT}", {"metadata": {"annotations": annotations}})
-    if successor(claim):
-        status = {"conditions": conditions.without(claim.status.conditions, DISRUPTION)}
-        yield Mark(claim, f"condition {DISRUPTION}", {"status": status}, "status")
+    ours = [DISRUPTION] if successor(claim) else []
+    if ours := ours + ([SERVER_GONE] if claim.since(SERVER_GONE) else []):
+        status = {"conditions": conditions.without(claim.status.conditions, *ours)}
+        yield Mark(claim, f"condition {' and '.join(ours)}", {"status": status}, "status")
     yield from _annotations(claim, keys.REPLACES, keys.REVISION)
     yield from _finalizer(claim)
 

@@ -49,6 +49,8 @@ DISRUPTION = "DisruptionReason"
 DRAINED = "Drained"
 VOLUMES_DETACHED = "VolumesDetached"
 TERMINATING = "InstanceTerminating"
+SERVER_GONE = "ServerGone"
+"""Only ever Unknown: a claim has it while its server is missing without proof."""
 HEALTHY = "NodeRegistrationHealthy"
 
 

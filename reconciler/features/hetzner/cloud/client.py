@@ -1,7 +1,12 @@
 """The calls that both modes make, from typed arguments to frozen records."""
 
+import copy
+import hashlib
+from collections import deque
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import msgspec
 
@@ -27,13 +32,29 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 PAGE_SIZE = 50
+_DELETIONS_KEPT = 1000
 
 
 class Cloud:
     """A single thing is None only when Hetzner says `not_found`; any other failure raises."""
 
     def __init__(self, transport: "Transport") -> None:
-        self._request = transport.request
+        self._transport = transport
+        self._request = partial(transport.request)
+        self.token_id = ""
+        """Tells one pinned token from another."""
+        self._deleted: deque[tuple[str, int]] = deque(maxlen=_DELETIONS_KEPT)
+
+    async def pinned(self) -> Self:
+        """A client that keeps the token of this moment, so all its answers are one project's."""
+        token, pinned = await self._transport.current_token(), copy.copy(self)
+        pinned._request = partial(self._transport.request, token=token)
+        pinned.token_id = hashlib.sha256(token.value.encode()).hexdigest()
+        return pinned
+
+    def has_deleted(self, server: int) -> bool:
+        """Whether this pinned token has deleted the server, and so is of that server's project."""
+        return (self.token_id, server) in self._deleted
 
     async def servers(self, having: Mapping[str, str]) -> list[Server]:
         """Pages shift under deletion, so absence from this list never proves a server gone."""
@@ -52,10 +73,11 @@ class Cloud:
         return _parse(await self._request("POST", "/servers", body=order), Created)
 
     async def delete_server(self, id: int) -> None:
-        try:
-            await self._request("DELETE", f"/servers/{id}")
-        except NotFound:
-            return
+        """Returning does not prove the server gone, since `not_found` is no failure."""
+        cloud = self if self.token_id else await self.pinned()
+        with suppress(NotFound):
+            await cloud._request("DELETE", f"/servers/{id}")
+            self._deleted.append((cloud.token_id, id))
 
     async def snapshots(self, architecture: str, having: Mapping[str, str]) -> list[Image]:
         items = await self._pages(
@@ -71,10 +93,10 @@ class Cloud:
         return await self._one("image", id, Image)
 
     async def server_types(self) -> list[ServerType]:
-        return _parse(await self._pages("server_types"), list[ServerType])
+        return _parse(await self._never_empty("server_types"), list[ServerType])
 
     async def locations(self) -> list[str]:
-        return [place.name for place in _parse(await self._pages("locations"), list[Named])]
+        return [place.name for place in _parse(await self._never_empty("locations"), list[Named])]
 
     async def exists(self, kind: Literal["network", "firewall", "ssh_key"], id: int) -> bool:
         return await self._one(kind, id, Identified) is not None
@@ -96,6 +118,11 @@ class Cloud:
             return _parse((await self._request("GET", f"/{kind}s/{id}")).get(kind), record)
         except NotFound:
             return None
+
+    async def _never_empty(self, kind: str) -> list[JSON]:
+        if not (items := await self._pages(kind)):
+            raise CloudError(f"Hetzner's list of {kind} is empty, which cannot be true")
+        return items
 
     async def _pages(self, kind: str, **query: str | None) -> list[JSON]:
         items: list[JSON] = []

@@ -17,6 +17,7 @@ from reconciler import __version__
 from reconciler.features.hetzner.cloud.allowance import Allowance
 from reconciler.features.hetzner.cloud.errors import CloudError, NeedsPerson, NotFound, classify
 from reconciler.kube.objects import JSON
+from reconciler.settings import Secret
 from reconciler.telemetry import traces
 from reconciler.telemetry.logs import log
 
@@ -54,14 +55,23 @@ class Transport:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
+    async def current_token(self) -> Secret:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._read_token)
+
     async def request(
-        self, method: str, path: str, query: Query = None, body: JSON | None = None
+        self,
+        method: str,
+        path: str,
+        query: Query = None,
+        body: JSON | None = None,
+        token: Secret | None = None,
     ) -> JSON:
+        """Without a `token`, it goes with the one that is current when it is sent."""
         name = f"hetzner {method} {re.sub('[0-9]+', '{id}', path)}"
         with traces.span(name, {"http.request.method": method, "url.path": path}):
             try:
                 return await asyncio.get_running_loop().run_in_executor(
-                    self._threads, self._send, method, path, query, body
+                    self._threads, self._send, method, path, query, body, token
                 )
             except CloudError as error:
                 if error.correlation_id and not isinstance(error, NotFound):
@@ -70,9 +80,11 @@ class Transport:
                     log.warning("Hetzner refused a request", **trail)
                 raise
 
-    def _send(self, method: str, path: str, query: Query, body: JSON | None) -> JSON:
+    def _send(
+        self, method: str, path: str, query: Query, body: JSON | None, token: Secret | None
+    ) -> JSON:
         call = f"{method} {path}"
-        sdk = self._sdk()
+        sdk = self._sdk((token or self._read_token()).value)
         self._allowance.take()
         if method != "GET":
             # Here and not in the coroutine: the call may have waited for this thread.
@@ -95,14 +107,17 @@ class Transport:
             raise CloudError(f"Hetzner's answer to {call} cannot be read")
         return answer
 
-    def _sdk(self) -> hcloud.Client:
-        """This thread's client: its session is not safe to share. A rotated token renews it."""
+    def _read_token(self) -> Secret:
         try:
             token = self._token().strip()
         except (OSError, UnicodeError) as error:
             raise NeedsPerson(f"HCLOUD_TOKEN_FILE cannot be read: {type(error).__name__}") from None
         if not (token and token.isascii() and token.isprintable()):
             raise NeedsPerson("neither HCLOUD_TOKEN nor HCLOUD_TOKEN_FILE holds a Hetzner token")
+        return Secret(token)
+
+    def _sdk(self, token: str) -> hcloud.Client:
+        """This thread's client: its session is not safe to share. A rotated token renews it."""
         if getattr(self._local, "token", None) != token:
             sdk = hcloud.Client(token, self._endpoint, "reconciler", __version__, timeout=_TIMEOUT)
             # Its retries would send a slow create again, and hide requests from the allowance.

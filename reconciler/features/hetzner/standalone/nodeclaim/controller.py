@@ -5,6 +5,7 @@ import attrs
 
 from reconciler.features.hetzner import keys, readiness
 from reconciler.features.hetzner.cloud.errors import CloudError, lacks_capacity
+from reconciler.features.hetzner.evidence import Evidence
 from reconciler.features.hetzner.fleet import keys_of
 from reconciler.features.hetzner.standalone.cluster import Cluster
 from reconciler.features.hetzner.standalone.nodeclaim import (
@@ -101,20 +102,25 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
         )
         if claim.deleting:
             return await self._observe_deleted(snapshot)
-        if claim.has(LAUNCHED) and not decisions.may_have_lost_server(snapshot):
+        if decisions.may_have_lost_server(snapshot):
+            evidence = self._fleet.evidence()
+            if isinstance(listed := (await evidence.servers()).value, CloudError):
+                snapshot = attrs.evolve(snapshot, lookup_error=listed)
+            elif claim.server_id not in listed:
+                snapshot = await self._read_absence(snapshot, evidence)
+            return attrs.evolve(snapshot, recheck=evidence.recheck)
+        if claim.has(LAUNCHED):
             return snapshot  # It needs no class, so an unreadable one must not hold it up.
         node_class = self._fleet.classes.get(claim.class_key)
-        is_surplus = not claim.has(LAUNCHED) and self._is_surplus(claim)
-        snapshot = attrs.evolve(snapshot, node_class=node_class, surplus=is_surplus)
+        snapshot = attrs.evolve(snapshot, node_class=node_class, surplus=self._is_surplus(claim))
         if (failed := self._next_launch.get(key)) and failed[1] == node_class:
             snapshot = attrs.evolve(snapshot, next_launch=failed[0] - _clock())
-        if not decisions.may_have_lost_server(snapshot):
-            return snapshot
-        evidence = self._fleet.evidence()
-        listed = (await evidence.servers()).value
-        unlisted = not isinstance(listed, CloudError) and claim.server_id not in listed
-        gone = unlisted and (await evidence.server(claim)).value is None
-        return attrs.evolve(snapshot, server_gone=gone, recheck=evidence.recheck)
+        return snapshot
+
+    async def _read_absence(self, snapshot: Snapshot, evidence: Evidence) -> Snapshot:
+        gone = await evidence.is_gone(snapshot.claim, self._fleet.landmarks(snapshot.claim))
+        error = gone if isinstance(gone, CloudError) else None
+        return attrs.evolve(snapshot, server_gone=gone is True, lookup_error=error)
 
     async def _observe_deleted(self, snapshot: Snapshot) -> Snapshot:
         cluster, claim = self._cluster, snapshot.claim
@@ -136,8 +142,11 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
         if keys.FINALIZER not in claim.metadata.finalizers or snapshot.server_gone:
             return snapshot
         if node := termination.node_to_drain(snapshot):
-            if not node.ready and (await evidence.server(claim)).value is None:
-                return attrs.evolve(snapshot, server_gone=True)
+            if not node.ready:
+                snapshot = await self._read_absence(snapshot, evidence)
+                snapshot = attrs.evolve(snapshot, recheck=evidence.recheck)
+            if snapshot.server_gone:
+                return snapshot
             if live and termination.is_drained(snapshot):
                 snapshot = attrs.evolve(snapshot, pods=await self._cluster.live_pods(node))
             if not termination.is_drained(snapshot):
@@ -154,8 +163,9 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
                 return attrs.evolve(snapshot, servers=None)
         if snapshot.servers_fresh and snapshot.servers is not None:
             return snapshot
-        servers, fresh = await evidence.servers_of(claim, fresh=live)
-        return attrs.evolve(snapshot, servers=servers, servers_fresh=fresh)
+        servers, fresh = await evidence.servers_of(claim, self._fleet.landmarks(claim), fresh=live)
+        error = servers if isinstance(servers, CloudError) else None
+        return attrs.evolve(snapshot, servers=servers, servers_fresh=fresh, lookup_error=error)
 
     def decide(self, snapshot: Snapshot) -> Plan:
         return decisions.decide(snapshot)

@@ -7,6 +7,7 @@ import attrs
 
 from reconciler.features.hetzner import classes, keys, offerings, readiness
 from reconciler.features.hetzner.cloud.records import Server
+from reconciler.features.hetzner.landmarks import UNCONFIRMED, ProjectUnconfirmed
 from reconciler.features.hetzner.offerings import Offering
 from reconciler.features.hetzner.readiness import false, true, unknown
 from reconciler.features.hetzner.standalone.nodeclaim import joining, surplus, termination
@@ -19,6 +20,7 @@ from reconciler.features.hetzner.views import (
     INITIALIZED,
     LAUNCHED,
     REGISTERED,
+    SERVER_GONE,
     STARTUP,
     TERMINATING,
     VOLUMES_DETACHED,
@@ -34,6 +36,7 @@ from reconciler.loop.plan import Plan
 from reconciler.loop.steps import AddFinalizer, Delete, Step, Update
 
 _ADVICE = {
+    UNCONFIRMED: "correct the token; if it is right, delete the claim and remove its finalizer",
     surplus.REASON: "the pool deletes it, unless the pool is paused or not Ready",
     "LaunchFailed": "it is retried until the launch timeout",
     "NodeNotFound": "if this lasts, look at the server's console, its image and its user data",
@@ -52,12 +55,13 @@ def decide(snapshot: Snapshot) -> Plan:
         plan = _register(snapshot)
     else:
         plan = _follow_node(snapshot)
+    recheck = snapshot.recheck if plan.recheck is None else min(plan.recheck, snapshot.recheck)
     return attrs.evolve(
         plan,
         subjects=[claim, node] if node else [claim],
-        steps=[*_add_finalizer(claim), *plan.steps],
+        steps=[*_add_finalizer(claim), *_record_doubt(snapshot), *plan.steps],
         findings=list(_recorded_stage(claim, node)),
-        recheck=None if plan.recheck == math.inf else plan.recheck,
+        recheck=None if recheck == math.inf else recheck,
     )
 
 
@@ -70,6 +74,15 @@ def _add_finalizer(claim: Claim) -> Iterator[Step]:
             message=f"it gets the finalizer {keys.FINALIZER}",
             minor=True,
         )
+
+
+def _record_doubt(snapshot: Snapshot) -> list[Step]:
+    claim, error = snapshot.claim, snapshot.lookup_error
+    if isinstance(error, ProjectUnconfirmed):
+        message = f"its server is not taken for gone: {error}"
+        event = warning(claim, UNCONFIRMED, message)
+        return set_conditions(claim, unknown(SERVER_GONE, UNCONFIRMED, message), event=event)
+    return [] if error else set_conditions(claim, drop=[SERVER_GONE])
 
 
 def _launch(snapshot: Snapshot) -> Plan:
@@ -174,12 +187,8 @@ def _follow_node(snapshot: Snapshot) -> Plan:
 
 def may_have_lost_server(snapshot: Snapshot) -> bool:
     """Whether to ask Hetzner if a registered claim's server is gone."""
-    node, node_class = snapshot.node, snapshot.node_class
-    if not snapshot.claim.has(REGISTERED) or (node and (node.ready or node.deleting)):
-        return False
-    # A token of another project finds no server, and no network either.
-    stored = node_class.status.conditions if node_class else ()
-    return conditions.status_of(stored, classes.NETWORK) != "False"
+    node = snapshot.node
+    return snapshot.claim.has(REGISTERED) and not (node and (node.ready or node.deleting))
 
 
 def _label(target: Claim | Node, labels: dict[str, str], reason: str) -> Step:
@@ -205,6 +214,9 @@ def _time_left(snapshot: Snapshot, type_: str, timeout: float) -> float:
 def _recorded_stage(claim: Claim, node: Node | None) -> Iterator[Finding]:
     """What the claim's own conditions say that it waits for."""
     stored = claim.status.conditions
+    if doubt := conditions.read(stored, SERVER_GONE):
+        advice, since = _ADVICE[UNCONFIRMED], claim.since(SERVER_GONE)
+        yield Finding(claim.ref, State.UNKNOWN, UNCONFIRMED, doubt.message, None, advice, since)
     if claim.deleting:
         seen = (conditions.read(stored, each) for each in (TERMINATING, VOLUMES_DETACHED, DRAINED))
         reason, message = "Terminating", "it is being deleted"

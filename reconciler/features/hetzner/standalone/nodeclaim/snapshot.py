@@ -31,7 +31,9 @@ class Snapshot:
     """Whether it has no server yet, and its pool's scale-down would take it."""
     boot_error: ActionError | None = None
     server_gone: bool = False
-    """Whether Hetzner, asked for the server's ID, said that there is none."""
+    """Whether our own project, asked for the server's ID, said that there is none."""
+    lookup_error: CloudError | None = None
+    """Why it is not known whether the server is gone, if Hetzner was asked."""
 
     pool: Pool | None = None
     is_surge: bool = False

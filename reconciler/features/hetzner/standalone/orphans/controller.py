@@ -2,7 +2,7 @@ import asyncio
 from collections.abc import Iterable
 from datetime import timedelta
 
-from reconciler.features.hetzner import keys
+from reconciler.features.hetzner import keys, landmarks
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.standalone.cluster import Cluster
 from reconciler.features.hetzner.standalone.orphans import decisions
@@ -38,9 +38,13 @@ class OrphanReconciler(Reconciler[Snapshot]):
         if not isinstance(listed := (await evidence.servers()).value, CloudError):
             before = now() - timedelta(seconds=settings.orphan_age)
             found = decisions.orphans(listed.values(), cluster.fleet.claims, cluster.nodes, before)
+        doubt = None
+        if found and settings.delete_orphans:
+            doubt = await evidence.project_doubt(cluster.fleet.landmarks())
         clock = asyncio.get_running_loop().time()
         return Snapshot(
             orphans=found,
+            doubt=doubt,
             orphaned_for={id: clock - seen for id, seen in self._first_seen.items()},
             orphan_age=settings.orphan_age,
             delete=settings.delete_orphans,
@@ -60,7 +64,10 @@ class OrphanReconciler(Reconciler[Snapshot]):
 
     async def take(self, step: Step) -> None:
         assert isinstance(step, DeleteOrphan)
-        api, cloud = self.ctx.api, self._cluster.fleet.cloud
+        api, fleet = self.ctx.api, self._cluster.fleet
+        # Another project may have a cluster of the same name, whose servers no claim here knows.
+        cloud = await fleet.cloud.pinned()
+        await landmarks.confirm(cloud, fleet.landmarks(), fleet.settings.cluster_name)
         server = await cloud.server(step.server_id)
         if server is None or server.labels.get(keys.CLUSTER) != self._cluster.settings.cluster_name:
             raise NotOrphaned

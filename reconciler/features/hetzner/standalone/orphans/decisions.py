@@ -4,7 +4,9 @@ from datetime import datetime
 import attrs
 
 from reconciler.features.hetzner import keys
+from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import Server
+from reconciler.features.hetzner.landmarks import UNCONFIRMED
 from reconciler.features.hetzner.standalone.orphans.steps import DeleteOrphan
 from reconciler.features.hetzner.views import Claim, Node
 from reconciler.loop.findings import Effect, Finding, State
@@ -17,6 +19,8 @@ _REASON = "OrphanedServer"
 class Snapshot:
     orphans: Sequence[Server] | None
     """None if Hetzner did not answer."""
+    doubt: CloudError | None = None
+    """Why the orphans may be another project's servers."""
     orphaned_for: Mapping[int, float]
     """Seconds since the leader first saw each server as an orphan."""
     orphan_age: float
@@ -47,6 +51,9 @@ def decide(snapshot: Snapshot) -> Plan:
         if not snapshot.delete:
             advice = "delete it at Hetzner, or set RECONCILER_HETZNER_DELETE_ORPHANS"
             findings.append(Finding(None, State.HELD, _REASON, message, advice=advice))
+        elif snapshot.doubt:
+            message, advice = f"{message}; it is kept: {snapshot.doubt}", "check the token"
+            findings.append(Finding(None, State.UNKNOWN, UNCONFIRMED, message, advice=advice))
         # An old server may have lost its claim a moment ago, so its age alone is not enough.
         elif snapshot.orphaned_for.get(server.id, -1) < snapshot.orphan_age:
             findings.append(Finding(None, State.WAITING, _REASON, message, Effect.DELETE))
