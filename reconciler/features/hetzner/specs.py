@@ -1,5 +1,7 @@
 """The parts that users write in an HCloudNodeClass, a NodePool or a NodeClaim."""
 
+import hashlib
+import re
 from collections.abc import Iterator, Sized
 
 import msgspec
@@ -23,6 +25,7 @@ _MAX_BUDGETS = 100
 # Each firewall and SSH key costs a request to Hetzner in every poll.
 _MAX_RESOURCES = 50
 _MAX_BYTES = 32 * 1024
+_DIGEST = re.compile("[0-9a-f]{64}")
 
 
 def _too_many(limit: int, **parts: Sized | None) -> Iterator[str]:
@@ -64,10 +67,14 @@ class ClassSpec(Part, frozen=True):
     ipv4: bool = field(default=True, name="enablePublicIPv4")
     ipv6: bool = field(default=True, name="enablePublicIPv6")
     user_data_secret_ref: SecretRef | None = None
-    # `userData` holds join tokens, so it is not kept: a launch reads it live.
+    user_data_digest: str = field(default="", name="userData")
+    """`userData` holds join tokens, so only its digest is kept: a launch reads it live."""
 
     def __post_init__(self) -> None:
-        """No part of a class can be left out safely, so one that is too large is not read."""
+        if self.user_data_digest and not _DIGEST.fullmatch(self.user_data_digest):
+            digest = hashlib.sha256(self.user_data_digest.encode()).hexdigest()
+            force_setattr(self, "user_data_digest", digest)
+        # No part of a class can be left out safely, so one that is too large is not read.
         for excess in (
             *_too_many(_MAX_RESOURCES, firewallIDs=self.firewall_ids, sshKeyIDs=self.ssh_key_ids),
             *_too_many(_MAX_ITEMS, locations=self.locations, labels=self.labels),

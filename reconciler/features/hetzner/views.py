@@ -188,7 +188,9 @@ class Node(Object, frozen=True):
 
 def trim_annotations(obj: V) -> V:
     """`kubectl apply` leaves a copy of the spec in an annotation, user data and all."""
-    kept = only(obj.annotations, (PAUSED, keys.HASH, keys.HASH_VERSION, keys.ROLL))
+    kept = only(
+        obj.annotations, (PAUSED, keys.HASH, keys.HASH_VERSION, keys.ROLL, keys.ROLL_ON_USER_DATA)
+    )
     return with_metadata(obj, annotations=kept)
 
 
