@@ -6,7 +6,7 @@ from datetime import datetime
 import attrs
 from msgspec.structs import replace
 
-from reconciler.features.hetzner import images, readiness
+from reconciler.features.hetzner import digests, images, readiness
 from reconciler.features.hetzner.cloud import labels
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import Image
@@ -18,7 +18,7 @@ from reconciler.kube.conditions import Condition
 IMAGES = "ImagesReady"
 NETWORK = "NetworkReady"
 RESOURCES = "ResourcesReady"
-USER_DATA = "UserDataReady"
+USER_DATA = digests.CONDITION
 DEPENDENTS = (IMAGES, NETWORK, RESOURCES, USER_DATA)
 
 
@@ -52,11 +52,15 @@ def validated(
 
 
 def presumed_user_data(node_class: NodeClass, *, new_secret: bool) -> Condition:
-    """`UserDataReady` for whoever reads no Secret: a failure on record stands, else it holds."""
+    """`UserDataReady` for whoever reads no Secret: what is on record stands, else it holds."""
     recorded = readiness.read(node_class.status.conditions, USER_DATA)
-    return (
-        recorded if recorded.status == "False" and not new_secret else user_data_ready(node_class)
-    )
+    ready = user_data_ready(node_class)
+    stands = recorded.status == "False" or recorded.reason == ready.reason
+    return recorded if stands and not new_secret else ready
+
+
+def with_digest(user_data: Condition, digest: str) -> Condition:
+    return user_data._replace(message=digests.MESSAGE + digest) if user_data.holds else user_data
 
 
 def user_data_ready(node_class: NodeClass) -> Condition:

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import attrs
 
-from reconciler.features.hetzner import keys, offerings, poolhash, requirements
+from reconciler.features.hetzner import digests, keys, offerings, poolhash, requirements
 from reconciler.features.hetzner.cloud.records import Server, is_assigned
 from reconciler.features.hetzner.specs import ClassSpec
 from reconciler.features.hetzner.views import REGISTERED, Claim, NodeClass, Pool, period
@@ -166,6 +166,19 @@ def _labels(case: Case, server: Server, spec: ClassSpec) -> CheckResult:
     return CLEAN
 
 
+def _user_data(case: Case) -> CheckResult:
+    if digests.of_claim(case.claim) is None:
+        return CLEAN
+    if case.node_class is None:
+        return UNKNOWN
+    if not digests.is_opted_in(case.node_class):
+        return CLEAN
+    if (stale := digests.is_stale(case.claim, case.node_class)) is None:
+        return UNKNOWN
+    return "the class's user data has changed since its launch" if stale else CLEAN
+
+
+USER_DATA = "UserDataDrift"
 IMAGE_SELECTOR = "ImageSelectorDrift"
 CORE: Mapping[str, Callable[[Case], CheckResult]] = {
     "NodePoolDrifted": _template,
@@ -184,7 +197,7 @@ PROVIDER: Mapping[str, Callable[[Case, Server, ClassSpec], CheckResult]] = {
     "LocationDrift": _location,
     "LabelsDrift": _labels,
 }
-REASONS = (*CORE, *PROVIDER)
+REASONS = (*CORE, *PROVIDER, USER_DATA)
 # Hetzner attaches these some time after it accepts a create.
 _ONCE_REGISTERED = (_network, _firewalls, _ipv4, _ipv6)
 
@@ -198,6 +211,7 @@ def examine(case: Case, skipped: Collection[str] = ()) -> dict[str, CheckResult]
             answers[reason] = check(case, case.server, case.node_class.spec)
         else:
             answers[reason] = UNKNOWN
+    answers[USER_DATA] = _user_data(case)
     return answers | dict.fromkeys(skipped, CLEAN)
 
 
@@ -211,7 +225,7 @@ def conclude(
     """
     on_record = Drift(recorded or "", "on record, and not confirmed now", confirmed=False)
     for reason, answer in answers.items():
-        if isinstance(answer, str) and (trusted or reason in CORE or reason == recorded):
+        if isinstance(answer, str) and (trusted or reason not in PROVIDER or reason == recorded):
             return Drift(reason, answer)
         if reason == recorded and answer is UNKNOWN:
             return on_record

@@ -1,13 +1,13 @@
 """What both modes see: classes, pools and claims in the cluster, and their servers at Hetzner."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
 import attrs
 
-from reconciler.features.hetzner import drift, keys, landmarks, poolhash, views
+from reconciler.features.hetzner import digests, drift, keys, landmarks, poolhash, views
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ARCHITECTURES, Server
@@ -51,6 +51,9 @@ class Fleet:
         self.claims = ctx.watch(Claim, keep=lambda claim: claim.ours)
         self.claims_of_pool = self.claims.index(lambda claim: [claim.pool_key])
         self.claims_of_class = self.claims.index(lambda claim: [claim.class_key])
+        self._digester = digests.Digester()
+        self.recheck_class: Callable[[Key], None] = lambda _: None
+        """Has a class's status brought up to date at once, where that status is ours."""
         self._lookups = Lookups(settings.poll, lambda: Basis.of(self.classes, self.claims))
 
     def switches_secret(self, node_class: NodeClass) -> bool:
@@ -58,6 +61,10 @@ class Fleet:
         before = self.ctx.unedited.get(node_class.ref)
         secret = before.spec.user_data_secret_ref if isinstance(before, NodeClass) else None
         return node_class.ref in self.ctx.edited and node_class.spec.user_data_secret_ref != secret
+
+    async def digest(self, node_class: NodeClass, fingerprint: str) -> str:
+        salt = digests.salt(node_class, self.claims_of_class[node_class.key])
+        return await self._digester.digest(fingerprint, salt)
 
     def evidence(self) -> Evidence:
         return Evidence(self.cloud, self._lookups, self.settings)
@@ -108,6 +115,7 @@ class Fleet:
             settled=settled,
         )
         skipped = (*self.settings.skip_checks, *(() if core else drift.CORE))
+        skipped += () if self.settings.standalone else (drift.USER_DATA,)
         judge = partial(_judge, case, recorded, skipped)
         if by_id:
             one = await evidence.server(claim)

@@ -34,7 +34,7 @@ def _on_claim(claim: Claim) -> Iterator[Mark]:
     if ours := ours + ([SERVER_GONE] if claim.since(SERVER_GONE) else []):
         status = {"conditions": conditions.without(claim.status.conditions, *ours)}
         yield Mark(claim, f"condition {' and '.join(ours)}", {"status": status}, "status")
-    yield from _annotations(claim, keys.REPLACES, keys.REVISION)
+    yield from _annotations(claim, keys.REPLACES, keys.USER_DATA, keys.REVISION)
     yield from _finalizer(claim)
 
 

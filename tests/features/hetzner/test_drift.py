@@ -1,12 +1,14 @@
 import pytest
+from msgspec.structs import replace
 
 from reconciler.features.hetzner import drift, keys
 from reconciler.features.hetzner.companion import decisions
 from reconciler.features.hetzner.drift import CLEAN, UNKNOWN, Case, Drift
 from reconciler.features.hetzner.fleet import Assessment
+from reconciler.features.hetzner.views import ClassStatus
 from reconciler.kube.objects import PAUSED, Meta
 from reconciler.kube.views import ConfigMap
-from tests.features.hetzner.builders import ago, claim, node_class, pool, server
+from tests.features.hetzner.builders import ago, claim, condition, node_class, pool, server
 
 HIT = "drifted"
 LAUNCHED = claim(conditions=["Launched"])
@@ -35,6 +37,16 @@ def public(**net):
     return server(overrides={"public_net": net})
 
 
+def with_digest(digest, opted_in="true", status="True", generation=1):
+    meta = {"annotations": {keys.ROLL_ON_USER_DATA: opted_in}, "generation": generation}
+    stored = condition("UserDataReady", status, message=digest, observedGeneration=1)
+    return {
+        "claim": claim(annotations={keys.USER_DATA: f"{'a' * 16}.{'1' * 32}"}),
+        "node_class": replace(node_class(meta=meta), status=ClassStatus((stored,))),
+    }
+
+
+CHANGED = f"its digest is {'a' * 16}.{'2' * 32}"
 CHECKS = {
     "NodePoolDrifted": [
         (HIT, {"pool_hash": ("2", "v3")}),
@@ -153,6 +165,16 @@ CHECKS = {
             },
         ),
         (CLEAN, {"node_class": node_class(labels={keys.CLUSTER: "other"})}),
+    ],
+    "UserDataDrift": [
+        (HIT, with_digest(CHANGED)),
+        (CLEAN, with_digest(CHANGED.replace("2", "1"))),
+        (CLEAN, with_digest(CHANGED, opted_in="false")),
+        (CLEAN, with_digest(CHANGED) | {"claim": claim()}),
+        (UNKNOWN, with_digest("Secret a/b cannot be read", status="False")),
+        (UNKNOWN, with_digest(CHANGED, generation=2)),
+        (UNKNOWN, with_digest(CHANGED.replace("a", "b"))),
+        (UNKNOWN, with_digest(CHANGED) | {"node_class": None}),
     ],
 }
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from reconciler.features.hetzner import classes, keys, offerings, readiness
+from reconciler.features.hetzner import classes, digests, keys, offerings, readiness
 from reconciler.features.hetzner.cloud.records import Server
 from reconciler.features.hetzner.landmarks import UNCONFIRMED, ProjectUnconfirmed
 from reconciler.features.hetzner.offerings import Offering
@@ -121,8 +121,14 @@ def record_launch(claim: Claim, result: Server | Condition) -> Plan:
     assert result.location
     offering, steps = Offering(result.server_type, result.location.name), []
     known = claim.labels | {keys.CLASS: claim.class_key.name} | offering.labels
-    if labels := {k: v for k, v in offerings.corrected(known).items() if claim.labels.get(k) != v}:
-        steps.append(_label(claim, labels, "Launch"))
+    labels = {k: v for k, v in offerings.corrected(known).items() if claim.labels.get(k) != v}
+    digest = digests.valid(result.labels.get(keys.USER_DATA))
+    if labels or digest != claim.annotations.get(keys.USER_DATA):
+        changes = {"metadata": {"labels": labels, "annotations": {keys.USER_DATA: digest}}}
+        message = "it is labelled as its server is"
+        steps.append(
+            Update(target=claim, changes=changes, reason="Launch", message=message, minor=True)
+        )
     capacity = {name: quantities.show(amount) for name, amount in offering.capacity.items()}
     status = {
         "providerID": f"{keys.PROVIDER}{result.id}",

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from reconciler.features.hetzner import keys, offerings
+from reconciler.features.hetzner import digests, keys, offerings
 from reconciler.features.hetzner.cloud import errors
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import Server
@@ -94,16 +94,31 @@ class Launcher:
         condition, user_data = await userdata.read(self._cluster.api, node_class)
         if not condition.holds:
             return unknown(LAUNCHED, "LaunchFailed", str(condition))
+        fleet = self._cluster.fleet
+        digest = await fleet.digest(node_class, digests.fingerprint(user_data.value))
+        if digests.of_class(node_class) not in (None, digest):
+            fleet.recheck_class(node_class.key)
+            # Until the class's status has caught up, the new node would look drifted.
+            if digests.is_opted_in(node_class) and not node_class.paused:
+                message = f"{node_class.ref} has yet to record its new user data"
+                return unknown(LAUNCHED, "UserDataChanged", message)
         try:
             async with self._placing:
-                return await self._create_first_available(claim, node_class, fitting, user_data)
+                return await self._create_first_available(
+                    claim, node_class, fitting, user_data, digest
+                )
         except errors.NameTaken:
             if server := await self._adoptable(claim):
                 return server
             raise
 
     async def _create_first_available(
-        self, claim: Claim, node_class: NodeClass, fitting: Sequence[Offering], user_data: Secret
+        self,
+        claim: Claim,
+        node_class: NodeClass,
+        fitting: Sequence[Offering],
+        user_data: Secret,
+        digest: str,
     ) -> Server | Condition:
         def require_wanted() -> None:
             # The reads before a write and the wait for our turn leave time for an edit to arrive.
@@ -116,9 +131,11 @@ class Launcher:
         full: list[int] = []
         group, sold_out = None, self._cluster.sold_out
         while offering := next((o for o in fitting if o.pair not in sold_out.pairs()), None):
-            body = create_request(claim, node_class, offering, self._name) | {
+            body: JSON = create_request(claim, node_class, offering, self._name) | {
                 "user_data": user_data.value
             }
+            # On the server itself, so that one adopted after a kill tells what it really got.
+            body["labels"][keys.USER_DATA] = digest
             if spread:
                 group = group or await placement.group_with_room(
                     self._cloud, self._name, full, require_wanted

@@ -2,7 +2,7 @@ from collections.abc import Iterable
 
 import attrs
 
-from reconciler.features.hetzner import classes
+from reconciler.features.hetzner import classes, digests
 from reconciler.features.hetzner.fleet import Fleet
 from reconciler.features.hetzner.standalone import userdata
 from reconciler.features.hetzner.standalone.nodeclass import decisions
@@ -20,6 +20,8 @@ class NodeClassReconciler(Reconciler[Snapshot]):
         super().__init__(fleet.ctx, "hetzner-classes", CLASSES.kind)
         self._fleet = fleet
         self.controller.watch(fleet.classes)
+        self.controller.needs(fleet.claims)
+        fleet.recheck_class = self.controller.wake
 
     def keys(self) -> Iterable[Key]:
         return self._fleet.classes.stored_keys()
@@ -30,10 +32,16 @@ class NodeClassReconciler(Reconciler[Snapshot]):
             return None
         facts = await evidence.about(node_class) if fleet.settings.has_token else None
         new_secret = fleet.switches_secret(node_class)
+        user_data = classes.presumed_user_data(node_class, new_secret=new_secret)
+        unrecorded = node_class.ref in self.ctx.edited or not digests.of_class(node_class)
+        if unrecorded and not node_class.spec.user_data_secret_ref:
+            digest = await fleet.digest(node_class, node_class.spec.user_data_digest)
+            user_data = classes.with_digest(user_data, digest)
         return Snapshot(
+            claims=fleet.claims_of_class[key],
             node_class=node_class,
             facts=facts,
-            user_data=classes.presumed_user_data(node_class, new_secret=new_secret),
+            user_data=user_data,
             new_secret=new_secret,
             conclusive=not evidence.failed,
             now=now(),
@@ -51,7 +59,9 @@ class NodeClassReconciler(Reconciler[Snapshot]):
         node_class = snapshot.node_class
         # A token file that has become unreadable is a failure to put on record.
         facts = snapshot.facts or await self._fleet.evidence().about(node_class)
-        user_data, _ = await userdata.read(self.ctx.api, node_class)
+        user_data, text = await userdata.read(self.ctx.api, node_class)
+        digest = await self._fleet.digest(node_class, digests.fingerprint(text.value))
+        user_data = classes.with_digest(user_data, digest)
         return attrs.evolve(snapshot, facts=facts, user_data=user_data, conclusive=True)
 
     async def apply(self, snapshot: Snapshot, plan: Plan) -> Applied:

@@ -1,18 +1,22 @@
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 import attrs
 import msgspec
 
-from reconciler.features.hetzner import classes, findings
-from reconciler.features.hetzner.views import NodeClass
+from reconciler.features.hetzner import classes, digests, findings, keys
+from reconciler.features.hetzner.views import Claim, NodeClass
 from reconciler.kube.conditions import Condition
+from reconciler.loop.findings import Finding, State
 from reconciler.loop.plan import Plan, Retry
 from reconciler.loop.steps import UpdateStatus
+from reconciler.words import counted
 
 
 @attrs.frozen(kw_only=True)
 class Snapshot:
     node_class: NodeClass
+    claims: Sequence[Claim] = ()
     facts: classes.Facts | None
     """None without a Hetzner token."""
     user_data: Condition
@@ -40,8 +44,25 @@ def decide(snapshot: Snapshot) -> Plan:
     return Plan(
         subjects=[before],
         steps=steps,
-        findings=list(findings.of_class(after, new_secret=snapshot.new_secret)),
+        findings=[
+            *findings.of_class(after, new_secret=snapshot.new_secret),
+            *_stale_nodes(snapshot, after),
+        ],
         recheck=snapshot.recheck,
         # Secrets are not watched, and one is often created just after its class.
         retry=None if snapshot.user_data.holds else Retry(min(1, snapshot.poll), snapshot.poll),
     )
+
+
+def _stale_nodes(snapshot: Snapshot, node_class: NodeClass) -> Iterator[Finding]:
+    claims = [each for each in snapshot.claims if digests.of_claim(each) and not each.deleting]
+    if digests.is_opted_in(node_class):
+        if snapshot.new_secret and node_class.spec.user_data_secret_ref and claims:
+            message = (
+                f"if the other Secret differs, {counted(len(claims), 'node')} will be replaced"
+            )
+            yield Finding(node_class.ref, State.UNKNOWN, "EffectUnknown", message)
+    elif stale := sum(bool(digests.is_stale(claim, node_class)) for claim in claims):
+        message = f"{counted(stale, 'node')} got user data that has changed since"
+        advice = f'to replace such nodes, annotate the class {keys.ROLL_ON_USER_DATA}: "true"'
+        yield Finding(node_class.ref, State.WARNING, "UserDataStale", message, advice=advice)
