@@ -1,5 +1,6 @@
 import json
 
+from fakes.cluster.install import NAMESPACE
 from fakes.cluster.kube import Object, tolerating
 from fakes.cluster.service import Service
 from fakes.demo.stage import Stage
@@ -8,6 +9,7 @@ from fakes.waiting import eventually
 
 TITLE = "Hetzner: editing an HCloudNodeClass reaches the nodes that are already running"
 
+_PODS = 4
 _OLD = ("workers-a", "workers-b")
 
 
@@ -16,7 +18,7 @@ async def play(stage: Stage) -> None:
     fleet = await stage.keep(Fleet(stage.kube, stage.kubelet))
     await fleet.add_class()
     await fleet.resolve(fleet.image.id)
-    await fleet.add_pool(replicas=2, budgets=[{"nodes": "1"}])
+    await fleet.add_pool(replicas=2, budgets=[{"nodes": "100%"}])
     for name in _OLD:
         await fleet.add_inherited(name)
     stage.say(f"A fake Hetzner project runs two nodes on Talos v1.9, image {fleet.image.id}.")
@@ -27,8 +29,9 @@ async def play(stage: Stage) -> None:
 
     stage.edit("with no Karpenter to act on the marks, switch to RECONCILER_HETZNER=standalone")
     brisk = {"RECONCILER_HETZNER_SHORTEST_DRAIN": "500ms"}
-    await stage.start("hetzner-standalone", env=fleet.env | brisk)
+    standalone = await stage.start("hetzner-standalone", env=fleet.env | brisk)
     await _follow_roll(stage, fleet)
+    await _break_and_revert(stage, fleet, standalone)
     for node in list(
         fleet.machines.nodes.values()
     ):  # So that other scenes' pods land on their own.
@@ -78,6 +81,53 @@ async def _follow_roll(stage: Stage, fleet: Fleet) -> None:
     stage.reply(f"the project's servers now run {' and '.join(images)}")
 
 
-def _is_ready(claim: Object) -> bool:
-    conditions = claim.get("status", {}).get("conditions", ())
+async def _break_and_revert(stage: Stage, fleet: Fleet, service: Service) -> None:
+    kube, labels = stage.kube, {"app": "shop"}
+    pod = {
+        "containers": [{"name": "shop", "image": "shop"}],
+        "nodeSelector": {"karpenter.sh/nodepool": "workers"},
+    }
+    template = {"metadata": {"labels": labels}, "spec": pod}
+    await kube.create(
+        {
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "metadata": {"name": "shop", "namespace": NAMESPACE},
+            "spec": {"replicas": _PODS, "selector": {"matchLabels": labels}, "template": template},
+        }
+    )
+
+    async def ready_pods() -> int:
+        return sum(map(_is_ready, await kube.list("Pod", labels=labels)))
+
+    async def is_whole() -> bool:
+        node_class = await kube.get("HCloudNodeClass", "default") or {}
+        wanted = {"type": "RolledOut", "status": "True"}
+        wanted["observedGeneration"] = node_class["metadata"]["generation"]
+        rolled_out = any(wanted.items() <= c.items() for c in node_class["status"]["conditions"])
+        return rolled_out and await ready_pods() == _PODS
+
+    async def canary_is_waiting() -> bool:
+        notes = (claim["metadata"]["annotations"] for claim in await kube.list("NodeClaim"))
+        return any("Recovering" in each.get("reconciler.internal/gate", "") for each in notes)
+
+    await eventually(is_whole, 120)
+    broken = fleet.project.add_image("Talos v1.11.0")
+    stage.say(f"A shop runs {_PODS} pods, with no PodDisruptionBudget. The pool's budget is 100%.")
+    stage.say("Nodes on Talos v1.11 will join, but start no pod.")
+    with stage.kubelet.hold_starts(lambda pod: fleet.runs_image(pod, broken.id)):
+        stage.edit("git commit -am 'Talos v1.11' && kubectl apply -f class.yaml")
+        await fleet.edit_class(imageSelector={"version": "v1.11"})
+        await eventually(canary_is_waiting, 120)
+        stage.reply(f"one node is replaced, and {await ready_pods()} of {_PODS} pods are ready")
+        await stage.run(service, "status")
+        stage.edit("git revert HEAD && kubectl apply -f class.yaml")
+        await fleet.edit_class(imageSelector={"version": "v1.10"})
+        await eventually(is_whole, 120)
+    stage.reply(f"the class is RolledOut, and {await ready_pods()} of {_PODS} pods are ready")
+    await kube.delete("Deployment", "shop", NAMESPACE)
+
+
+def _is_ready(obj: Object) -> bool:
+    conditions = obj.get("status", {}).get("conditions", ())
     return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)

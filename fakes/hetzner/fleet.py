@@ -112,6 +112,11 @@ class Fleet:
         }
         await self.kube.patch("HCloudNodeClass", "default", {"status": status}, None, "status")
 
+    def runs_image(self, pod: Object, image: int) -> bool:
+        """Whether the pod's node booted from it; with `hold_starts`, an image that breaks pods."""
+        node = pod["spec"].get("nodeName")
+        return any((s.name, s.image) == (node, image) for s in self.project.servers.values())
+
     async def add_inherited(self, name: str, *, node: bool = True, **fields: Any) -> Server:
         """An initialised claim with its server and Node. `fields` are the server's."""
         owner = {"karpenter.sh/cluster": CLUSTER, "karpenter.sh/nodeclaim": name}

@@ -134,9 +134,13 @@ class Kubelet:
                 "status": statuses.node(capacity or {}, self.port, ready) | (status or {}),
             }
         )
+        self.serve_node(name)
+        return await self._taint(node, ready)
+
+    def serve_node(self, name: str) -> None:
+        """Run the pods of a Node that exists already, such as one from a saved state."""
         self._heartbeats[name] = datetime.now(UTC)
         self._wake(name)
-        return await self._taint(node, ready)
 
     async def remove_node(self, name: str) -> None:
         """Delete a Node, and its pods as the pod garbage collector would."""

@@ -8,6 +8,9 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, namespaces, nodes, pods, serviceaccounts, services]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get, list]
   # The leader reports here the writes that keep failing.
   - apiGroups: [""]
     resources: [events]

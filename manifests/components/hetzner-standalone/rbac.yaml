@@ -25,7 +25,8 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch, delete]
-  # Pods are deleted only once a claim's terminationGracePeriod runs out.
+  # Pods are deleted only once a claim's terminationGracePeriod runs out, or if they are broken
+  # on a node that a revert takes away.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, delete]
@@ -35,6 +36,16 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch]
+  # To see that a node's pods have somewhere to go, and that they come back.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets]
+    verbs: [get]
   # To wait for volumes to detach before a server is deleted.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]

@@ -18,6 +18,10 @@ spec:
         - {name: Replicas, type: integer, jsonPath: .spec.replicas}
         - {name: Nodes, type: integer, jsonPath: .status.nodes}
         - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+        - {name: Roll, type: string, jsonPath: '.status.conditions[?(@.type=="RolledOut")].reason'}
+        - name: Progress
+          type: string
+          jsonPath: '.status.conditions[?(@.type=="RolledOut")].message'
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:

@@ -11,11 +11,12 @@ from reconciler.kube import conditions
 from reconciler.loop.findings import Effect, Finding, Progress, State
 
 _CHECK = "run `reconciler check`; until Hetzner answers, nothing new counts as drifted"
+_NOT_DRIFT = ("Expired", "Requested", "Unhealthy", "FailedRevision")
 
 
 def replacement(claim: Claim, found: Drift, image: int | None, *, will: bool = True) -> Finding:
     # A reason that another controller recorded could be anything, and ours is a metric label.
-    reason = found.reason if found.reason in (*drift.REASONS, "Expired") else DRIFTED
+    reason = found.reason if found.reason in (*drift.REASONS, *_NOT_DRIFT) else DRIFTED
     node = f"node {claim.status.node_name}: " if claim.status.node_name else ""
     message = node + found.detail + (f"; its replacement gets image {image}" if image else "")
     effect = Effect.REPLACE if will else None

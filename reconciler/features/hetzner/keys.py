@@ -53,6 +53,18 @@ REVISION = PREFIX + "revision"
 ROLL = PREFIX + "roll"
 TAINTED = PREFIX + "tainted"
 """Tells our taint from Karpenter's own, which has the same key."""
+GATE = PREFIX + "gate"
+PROVEN = PREFIX + "proven"
+LAUNCHES = PREFIX + "launches"
+
+# Users write these.
+REPLACE = PREFIX + "replace"
+REPLACE_OLDER_THAN = PREFIX + "replace-older-than"
+REPAIR_AFTER = PREFIX + "repair-after"
+SOAK = PREFIX + "soak"
+ALLOW_STRANDING = PREFIX + "allow-stranding"
+ON_POOLS = (REPLACE_OLDER_THAN, REPAIR_AFTER, SOAK, ALLOW_STRANDING)
+ON_NODES = (REPLACE, ALLOW_STRANDING)
 
 FINALIZER = "karpenter.sh/termination"
 DISRUPTED: JSON = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}

@@ -5,7 +5,18 @@ from contextlib import suppress
 
 from reconciler.features.hetzner import keys
 from reconciler.features.hetzner.marks import successor, unmarked, untainted
-from reconciler.features.hetzner.views import DISRUPTION, SERVER_GONE, Claim, Node, Pool
+from reconciler.features.hetzner.views import (
+    CLASSES,
+    DISRUPTION,
+    RECONCILING,
+    ROLLED_OUT,
+    SERVER_GONE,
+    STALLED,
+    Claim,
+    ClassStatus,
+    Node,
+    Pool,
+)
 from reconciler.kube import conditions, errors
 from reconciler.kube.client import Client
 from reconciler.kube.objects import Object
@@ -13,11 +24,23 @@ from reconciler.kube.selectors import Selector
 from reconciler.loop.feature import Mark
 
 
+class _Class(Object, frozen=True):
+    """Without its spec, which may be past a limit."""
+
+    resource = CLASSES
+    status: ClassStatus = ClassStatus()
+
+
 async def find(api: Client) -> list[Mark]:
     claims = [claim for claim in await api.list_if_served(Claim) if claim.ours]
     pools = await api.list_if_served(Pool)
     found = [mark for claim in claims for mark in _on_claim(claim)]
-    found += [mark for pool in pools for mark in _annotations(pool, keys.ROLL)]
+    found += [
+        mark for pool in pools for mark in _annotations(pool, keys.ROLL, keys.PROVEN, keys.LAUNCHES)
+    ]
+    found += [mark for pool in pools for mark in _progress(pool, pool.status.conditions)]
+    for node_class in await api.list_if_served(_Class):
+        found += _progress(node_class, node_class.status.conditions)
     # Companion mode has no right to Nodes, and has left nothing on them.
     with suppress(errors.Forbidden):
         for node in await api.list_if_served(Node, Selector.parse(keys.CLASS)):
@@ -34,8 +57,15 @@ def _on_claim(claim: Claim) -> Iterator[Mark]:
     if ours := ours + ([SERVER_GONE] if claim.since(SERVER_GONE) else []):
         status = {"conditions": conditions.without(claim.status.conditions, *ours)}
         yield Mark(claim, f"condition {' and '.join(ours)}", {"status": status}, "status")
-    yield from _annotations(claim, keys.REPLACES, keys.USER_DATA, keys.REVISION)
+    yield from _annotations(claim, keys.REPLACES, keys.USER_DATA, keys.REVISION, keys.GATE)
     yield from _finalizer(claim)
+
+
+def _progress(obj: Object, stored: conditions.Conditions) -> Iterator[Mark]:
+    if conditions.find(stored, ROLLED_OUT):
+        status = {"conditions": conditions.without(stored, ROLLED_OUT, RECONCILING, STALLED)}
+        what = f"conditions {ROLLED_OUT}, {RECONCILING} and {STALLED}"
+        yield Mark(obj, what, {"status": status}, "status")
 
 
 def _annotations(obj: Object, *names: str) -> Iterator[Mark]:

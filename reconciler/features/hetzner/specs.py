@@ -156,6 +156,7 @@ class PoolSpec(Part, frozen=True):
         of_template = [
             *_too_many(_MAX_ITEMS, requirements=claim.requirements, taints=claim.taints),
             *_too_many(_MAX_ITEMS, startupTaints=claim.startup_taints),
+            *_too_many(_MAX_ITEMS, labels=self.template.metadata.labels),
             *_too_large(template=self.template),
         ]
         of_brakes = [

@@ -3,8 +3,9 @@
 import re
 from contextlib import suppress
 from datetime import datetime, timedelta
+from typing import Annotated
 
-from msgspec import field
+from msgspec import Meta, field
 from msgspec.structs import replace
 
 from reconciler import durations
@@ -28,11 +29,9 @@ from reconciler.kube.objects import (
     V,
     View,
     only,
-    trimmed,
     with_metadata,
 )
 from reconciler.kube.taints import Taints
-from reconciler.kube.views import IS_READY, Flag
 
 CLASSES = Resource(f"{GROUP}/v1", CLASS_KIND, "hcloudnodeclasses", namespaced=False)
 POOLS = Resource("karpenter.sh/v1", "NodePool", "nodepools", namespaced=False)
@@ -52,6 +51,12 @@ TERMINATING = "InstanceTerminating"
 SERVER_GONE = "ServerGone"
 """Only ever Unknown: a claim has it while its server is missing without proof."""
 HEALTHY = "NodeRegistrationHealthy"
+ROLLED_OUT = "RolledOut"
+RECONCILING = "Reconciling"
+STALLED = "Stalled"
+
+Time = Annotated[datetime, Meta(tz=True)]
+"""In JSON that we store ourselves. One without a zone could not be compared."""
 
 
 def period(text: str) -> timedelta | None:
@@ -168,10 +173,17 @@ class Claim(Object, frozen=True):
 class NodeSpec(View, frozen=True):
     provider_id: str = field(default="", name="providerID")
     taints: Taints = ()
+    unschedulable: bool = False
+
+
+class NodeCondition(View, frozen=True):
+    type: str = ""
+    status: str = ""
+    last_transition_time: datetime | None = None
 
 
 class NodeStatus(View, frozen=True):
-    conditions: tuple[Flag, ...] = ()
+    conditions: tuple[NodeCondition, ...] = ()
     capacity: Quantities = field(default_factory=dict)
     allocatable: Quantities = field(default_factory=dict)
 
@@ -183,22 +195,29 @@ class Node(Object, frozen=True):
 
     @property
     def ready(self) -> bool:
-        return IS_READY in self.status.conditions
+        return any((each.type, each.status) == (READY, "True") for each in self.status.conditions)
+
+    @property
+    def unready_since(self) -> datetime | None:
+        times = (each.last_transition_time for each in self.status.conditions if each.type == READY)
+        return None if self.ready else next(times, None) or self.metadata.creation_timestamp
+
+
+_STEERING = (PAUSED, *keys.ON_POOLS, *keys.ON_NODES, keys.ROLL_ON_USER_DATA)
+_ANNOTATIONS = (*_STEERING, keys.HASH, keys.HASH_VERSION, keys.ROLL, keys.PROVEN, keys.LAUNCHES)
+_NODE_ANNOTATIONS = (*_STEERING, keys.DO_NOT_DISRUPT, keys.TAINTED)
 
 
 def trim_annotations(obj: V) -> V:
     """`kubectl apply` leaves a copy of the spec in an annotation, user data and all."""
-    kept = only(
-        obj.annotations, (PAUSED, keys.HASH, keys.HASH_VERSION, keys.ROLL, keys.ROLL_ON_USER_DATA)
-    )
-    return with_metadata(obj, annotations=kept)
+    return with_metadata(obj, annotations=only(obj.annotations, _ANNOTATIONS))
 
 
 def trim_node(node: Node) -> Node:
-    labels = (keys.REGISTERED, keys.INITIALIZED, keys.DO_NOT_SYNC_TAINTS, keys.NO_LOAD_BALANCERS)
-    return trimmed(
-        replace(node, status=replace(node.status, conditions=(IS_READY,) * node.ready)),
-        labels=(keys.CLASS, *labels),
-        annotations=(keys.DO_NOT_DISRUPT, keys.TAINTED),
+    """All labels are kept, since a pod may select any."""
+    ready = tuple(each for each in node.status.conditions if each.type == READY)
+    return with_metadata(
+        replace(node, status=replace(node.status, conditions=ready)),
+        annotations=only(node.annotations, _NODE_ANNOTATIONS),
         owner_references=(),
     )

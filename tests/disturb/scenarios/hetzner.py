@@ -1,3 +1,4 @@
+import json
 import re
 from collections import Counter
 
@@ -10,6 +11,7 @@ from tests.e2e.hetzner.builders import (
     QUICK,
     at_rest,
     condition,
+    deployment,
     disrupted,
     every_state,
     is_deleting,
@@ -23,6 +25,11 @@ _NOT_STICKY = """
 from reconciler.features.hetzner import images
 resolve = images.resolve
 images.resolve = lambda matching, recorded: resolve(matching, None)
+"""
+
+_NO_HEALTH_GATE = """
+from reconciler.features.hetzner.standalone.nodepool import health
+health.shortfalls = lambda gate, at: iter(())
 """
 
 
@@ -107,22 +114,61 @@ class Companion(_Hetzner):
 
 
 class Standalone(_Hetzner):
-    """An image edit replaces two nodes, one at a time, while a newer snapshot is published."""
+    """An image edit replaces two nodes, while a newer snapshot is published.
+
+    The budget allows both at once, but the first is the canary. An evicted pod starts again only
+    once its gate is on record as waiting for it.
+    """
 
     name = "hetzner_standalone"
     components = ("hetzner-standalone",)
     kinds = ("HCloudNodeClass", "NodePool", "NodeClaim", "Node", "Pod")
-    mutants = (("no-sticky-rule", _NOT_STICKY, None),)
+    mutants = (
+        ("no-sticky-rule", _NOT_STICKY, None),
+        ("standalone-without-health-gate", _NO_HEALTH_GATE, None),
+    )
 
     async def equip(self):
         await super().equip()
         self.restored = False
         self.servers_seen, self.most_ready = set(), 0
+        self.hold, self.awaited, self.phases = None, set(), {}
         self.world.monitor(every_state(self.kube, "NodeClaim", self._check_budget))
+        self.world.monitor(every_state(self.kube, "NodeClaim", self._check_gates))
         self.world.monitor(every_state(self.kube, "Node", self._check_ready))
 
     def _check_budget(self, claims):
         self.world.require(disrupted(claims) <= 1, "two nodes were disrupted at once")
+
+    def _check_gates(self, claims):
+        require, gates = self.world.require, {}
+        for meta in (claim["metadata"] for claim in claims):
+            if old := meta["annotations"].get("reconciler.internal/replaces"):
+                gates[old] = json.loads(meta["annotations"].get("reconciler.internal/gate", "{}"))
+        for claim in filter(is_deleting, claims):
+            require(gates.get(claim["metadata"]["uid"]), "a drain began without a gate")
+        unpassed = [gate for gate in gates.values() if gate.get("phase") != "Passed"]
+        require(len(unpassed) <= 1, "a replacement began before the canary had passed")
+        for old, gate in gates.items():
+            if gate.get("phase") == self.phases.get(old):
+                continue
+            self.phases[old] = phase = gate["phase"]
+            if gate.get("workloads"):
+                self.awaited.add(old)
+            if phase == "Recovering":
+                self.hold.release()
+            elif phase == "Passed" and old in self.awaited:
+                require(self.hold.released, "a gate passed while its pods were down")
+                self.hold = self.kubelet.hold_starts()
+
+    async def _start_application(self):
+        await self.kube.create(deployment("default", 2))
+        await self.world.until(self._application_is_up)
+        self.hold = self.kubelet.hold_starts()
+
+    async def _application_is_up(self):
+        pods = await self.kube.list("Pod", labels={"app": "web"})
+        return len(pods) == sum(map(is_ready, pods)) == 2
 
     def _check_ready(self, nodes):
         ready = sum(is_ready(node) and not is_deleting(node) for node in nodes)
@@ -139,10 +185,11 @@ class Standalone(_Hetzner):
 
     async def arrange(self):
         await self.fleet.add_class()
-        await self.fleet.add_pool(replicas=2, budgets=[{"nodes": "1"}])
+        await self.fleet.add_pool(replicas=2, budgets=[{"nodes": "2"}])
         for name in "ab":
             node = (await self.fleet.add_inherited(name)).name
             await self.kube.create(pod("default", name, node, terminationGracePeriodSeconds=0))
+        await self._start_application()
 
     async def begin(self):
         await self._until_resolved(self.fleet.image)
@@ -172,8 +219,18 @@ class Standalone(_Hetzner):
         if self.restored:  # A server whose Node was not among the saved objects has yet to boot.
             self.restored = False
             nodes = {node["metadata"]["name"] for node in await self.kube.list("Node")}
+            for name in nodes:
+                self.kubelet.serve_node(name)
+            await self._start_application()
             fleet.machines.nodes = {id: n for id, n in fleet.machines.nodes.items() if n in nodes}
         await self.world.until(lambda: at_rest(fleet, 2, lambda s: s.image != fleet.image.id))
+
+        async def is_rolled_out():
+            node_class = await self.kube.get("HCloudNodeClass", "default")
+            return condition(node_class, "RolledOut").get("status") == "True"
+
+        await self.world.until(is_rolled_out)
+        self.world.require(self.awaited, "no gate waited for the application")
 
     async def end_state(self):
         project, pool = self.fleet.project, await self.kube.get("NodePool", "workers")
@@ -185,6 +242,8 @@ class Standalone(_Hetzner):
             "groups": len(project.placement_groups),
             "pool": (pool["metadata"]["annotations"], pool["status"]["nodes"]),
             "ready": condition(pool, "Ready")["status"],
+            "rolled out": [condition(each, "RolledOut")["status"] for each in (pool, node_class)],
+            "gates": list(self.phases.values()),
             "nodes": [
                 (
                     sorted(node["metadata"]["labels"]),

@@ -87,7 +87,7 @@ def node(name="a", ready=True, taints=(), allocatable=None, **meta):
         "metadata": metadata(name, **meta),
         "spec": {"providerID": f"hcloud://{name}", "taints": taints},
         "status": {
-            "conditions": [{"type": "Ready", "status": str(ready)}],
+            "conditions": [condition("Ready", str(ready))],
             "allocatable": allocatable or {},
         },
     }

@@ -99,6 +99,7 @@ def test_no_spec_that_the_server_admits_blocks_the_loop(seed):
         (taints(201), "taints has 201 entries, past the limit of 200"),
         (budgets(101), "budgets has 101 entries, past the limit of 100"),
         ({"labels": {"a": "v" * 40_000}}, "past the limit of 32768"),
+        ({"labels": dict.fromkeys(numbered(201), "v")}, "past the limit of 200"),
     ],
 )
 def test_a_pool_past_a_limit_is_invalid_and_keeps_its_nodes(fields, message):

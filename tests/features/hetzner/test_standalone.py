@@ -13,7 +13,7 @@ from reconciler.features.hetzner.standalone.history import History
 from reconciler.features.hetzner.standalone.nodeclaim import draining, joining, placement
 from reconciler.features.hetzner.standalone.nodepool import decisions, failures, pools
 from reconciler.features.hetzner.standalone.nodepool.failures import RollFailures
-from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
+from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot, revision
 from reconciler.features.hetzner.standalone.workloads import Guards
 from reconciler.kube.objects import PAUSED
 from reconciler.loop.plan import MAX_STEPS
@@ -389,7 +389,9 @@ def test_a_dynamic_pools_replacement_is_no_smaller(template, sold_out, expected)
     labels = {keys.TYPE: "cpx32", keys.ZONE: "fsn1"}
     big = old(labels=labels, status={"capacity": {"cpu": "4", "memory": "8Gi"}})
     both = node_class({"amd64": 1, "arm64": 2})
-    body = created(plan_for([big], pool(template), sold_out=sold_out, node_class=both))
+    body = created(
+        plan_for([big], pool(template), sold_out=dict.fromkeys(sold_out, NOW), node_class=both)
+    )
     assert [each["values"][0] for each in body["spec"]["requirements"][-2:]] == expected
 
 
@@ -400,9 +402,11 @@ def test_failed_launches_hold_a_pool_back_until_it_is_edited():
     )
     for name in "xy":
         assert history.of(pool().key).health is None
-        history.record(claim(name, annotations={keys.REVISION: "1/1/1"}), failure, NOW)
+        made_from = {keys.REVISION: revision(static(1), node_class())}
+        history.record(claim(name, annotations=made_from), failure, NOW)
     launches = history.of(pool().key)
     assert launches.health == failure
     assert plan_for([], static(1), launches=launches).findings[-1].reason == "LaunchBackoff"
-    assert decide([], static(1, meta={"generation": 2}), launches=launches)[0] == ["Add"]
+    assert decide([], static(2, meta={"generation": 2}), launches=launches)[0] == []
+    assert decide([], static(1, labels={"a": "b"}), launches=launches)[0] == ["Add"]
     assert decide([], static(1), launches=launches, now=NOW + timedelta(seconds=10))[0] == ["Add"]

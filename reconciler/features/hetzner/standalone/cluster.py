@@ -25,6 +25,12 @@ class Cluster:
             keep=lambda node: node.spec.provider_id.startswith(keys.PROVIDER),
             trim=views.trim_node,
         )
+        # They share the watch, and matter only as places for pods.
+        self.other_nodes = ctx.watch(
+            Node,
+            keep=lambda node: not node.spec.provider_id.startswith(keys.PROVIDER),
+            trim=views.trim_node,
+        )
         scheduled = (Field("spec.nodeName", "", equal=False), *UNFINISHED)
         self.pods = ctx.watch(Pod, fields=scheduled, trim=trim_pod)
         self.pdbs = ctx.watch(Pdb, trim=trim_pdb)
@@ -34,6 +40,9 @@ class Cluster:
             lambda claim: filter(None, [claim.status.node_name])
         )
         self.pods_by_node = self.pods.index(lambda pod: [pod.spec.node_name])
+        self.pods_by_owner = self.pods.index(
+            lambda pod: [owner.uid] if (owner := pod.controller) else []
+        )
 
     def node_of(self, claim: Claim) -> Node | None:
         nodes = self.nodes_by_id[claim.status.provider_id]

@@ -1,20 +1,28 @@
-"""How the latest launches went. Lost on a restart, which costs one early retry."""
+"""How the latest launches went.
 
-import asyncio
+The leader remembers it, and copies what holds a pool back into an annotation, for `status` and for
+the next leader.
+"""
+
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 import attrs
+import msgspec
 
 from reconciler.features.hetzner import keys
 from reconciler.features.hetzner.readiness import true
-from reconciler.features.hetzner.views import HEALTHY, Claim
+from reconciler.features.hetzner.views import HEALTHY, Claim, Pool, Time
 from reconciler.kube.conditions import Condition
-from reconciler.kube.objects import Key
+from reconciler.kube.objects import Key, View, now
 from reconciler.loop.backoff import Backoff
 
 _WINDOW = 4
 _FIRST_RETRY = 5
+
+Pair = tuple[str, str]
+"""A server type and a location."""
+SOLD_OUT = "InsufficientCapacity"
 
 
 @attrs.frozen(kw_only=True)
@@ -24,6 +32,10 @@ class Launches:
     hold_until: datetime | None = None
     revision: str = ""
     """The specs that failed. An edit may have mended them, so it ends the hold."""
+    why: str = ""
+
+    def holds(self, revision: str, at: datetime) -> bool:
+        return self.revision == revision and self.hold_until is not None and at < self.hold_until
 
     @property
     def health(self) -> Condition | None:
@@ -47,9 +59,14 @@ class History:
         others = [each for each in before.latest.items() if each[0] != claim.name]
         if condition.holds or revision != before.revision:
             self._backoff.forget(pool)
-        until = None if condition.holds else now + timedelta(seconds=self._backoff.next_delay(pool))
+        until = None
+        # After a sell-out the pool orders something else, or waits for the pair to be due again.
+        if not condition.holds and condition.reason != SOLD_OUT:
+            until = now + timedelta(seconds=self._backoff.next_delay(pool))
         latest = dict([*others, (claim.name, condition)][-_WINDOW:])
-        self._pools[pool] = Launches(latest=latest, hold_until=until, revision=revision)
+        self._pools[pool] = Launches(
+            latest=latest, hold_until=until, revision=revision, why=str(condition)
+        )
 
     def forget(self, pool: Key) -> None:
         self._pools.pop(pool, None)
@@ -60,12 +77,44 @@ class SoldOut:
     """The pairs of server type and location that Hetzner lately had no capacity for."""
 
     def __init__(self, period: float) -> None:
-        self._period = period
-        self._until: dict[tuple[str, str], float] = {}
+        self._period = timedelta(seconds=period)
+        self._until: dict[Pair, datetime] = {}
 
-    def add(self, pair: tuple[str, str]) -> None:
-        self._until[pair] = asyncio.get_running_loop().time() + self._period
+    def add(self, pair: Pair) -> None:
+        self._until[pair] = now() + self._period
 
-    def pairs(self) -> frozenset[tuple[str, str]]:
-        now = asyncio.get_running_loop().time()
-        return frozenset(pair for pair, until in self._until.items() if now < until)
+    def pairs(self) -> dict[Pair, datetime]:
+        """Each with the time until which it is avoided."""
+        return {pair: until for pair, until in self._until.items() if now() < until}
+
+
+class _Stored(View, frozen=True, omit_defaults=True):
+    sold_out: tuple[tuple[str, str, Time], ...] = ()
+    hold_until: Time | None = None
+    revision: str = ""
+    last_failure: str = ""
+
+
+def annotation(launches: Launches, sold_out: Mapping[Pair, datetime], at: datetime) -> str | None:
+    pairs = tuple((*pair, until) for pair, until in sorted(sold_out.items()))
+    if launches.holds(launches.revision, at):
+        stored = _Stored(pairs, launches.hold_until, launches.revision, launches.why)
+    else:
+        stored = _Stored(pairs)
+    return None if stored == _Stored() else msgspec.json.encode(stored).decode()
+
+
+def with_stored(
+    pool: Pool, launches: Launches, sold_out: Mapping[Pair, datetime], at: datetime
+) -> tuple[Launches, dict[Pair, datetime]]:
+    """What is remembered, and for the rest what the pool's annotation says."""
+    try:
+        stored = msgspec.json.decode(pool.annotations.get(keys.LAUNCHES, "{}"), type=_Stored)
+    except msgspec.DecodeError:
+        stored = _Stored()  # It costs one early retry.
+    if not launches.latest:
+        launches = Launches(
+            hold_until=stored.hold_until, revision=stored.revision, why=stored.last_failure
+        )
+    pairs = {(kind, place): until for kind, place, until in stored.sold_out if at < until}
+    return launches, pairs | dict(sold_out)

@@ -5,7 +5,7 @@ sees, the later one decides again on the imagined result.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
@@ -54,24 +54,26 @@ async def explain(
                     claim = replace(claim, status=status)
             next_claims[claim.key] = claim
 
-    async for of_pool, plan in _plans(pools):
+    async for of_pool, plan in _plans(pools, pools.forecast):
         next_class = next_classes.get(of_pool.pool.class_key)
         if next_class or any(member.claim.key in next_claims for member in of_pool.members):
             claims = _claims_after(of_pool, plan, next_claims)
             later = await pools.gather(of_pool.pool, next_class or of_pool.node_class, claims)
-            found += _render_both(plan, pools.decide(later))
+            found += _render_both(plan, pools.forecast(later))
         else:
             found += plan.render()
     return found
 
 
-async def _plans(reconciler: Reconciler[T]) -> AsyncIterator[tuple[T, Plan]]:
+async def _plans(
+    reconciler: Reconciler[T], decide: Callable[[T], Plan] | None = None
+) -> AsyncIterator[tuple[T, Plan]]:
     for key in reconciler.keys():  # noqa: SIM118
         snapshot = None
         with suppress(BrokenObject):  # `Feature.findings` reports it.
             snapshot = await reconciler.observe(key)
         if snapshot is not None:
-            yield snapshot, reconciler.decide(snapshot)
+            yield snapshot, (decide or reconciler.decide)(snapshot)
         await asyncio.sleep(0)  # An edit must not wait for a report on a large fleet.
 
 

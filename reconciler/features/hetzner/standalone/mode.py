@@ -1,8 +1,9 @@
 from collections.abc import Iterator
 
 from reconciler.features.hetzner.fleet import Fleet
-from reconciler.features.hetzner.scheduling.views import PDBS
+from reconciler.features.hetzner.scheduling.views import PDBS, VOLUMES
 from reconciler.features.hetzner.standalone import lookahead
+from reconciler.features.hetzner.standalone.classrollout.controller import ClassRolloutReconciler
 from reconciler.features.hetzner.standalone.cluster import Cluster
 from reconciler.features.hetzner.standalone.drift.controller import DriftReconciler
 from reconciler.features.hetzner.standalone.nodeclaim.controller import NodeClaimReconciler
@@ -12,7 +13,15 @@ from reconciler.features.hetzner.standalone.nodepool.controller import NodePoolR
 from reconciler.features.hetzner.standalone.nodes.controller import NodeReconciler
 from reconciler.features.hetzner.standalone.orphans.controller import OrphanReconciler
 from reconciler.features.hetzner.views import CLAIMS, CLASSES, POOLS
-from reconciler.kube.kinds import LEASES, NODES, PODS, SECRETS
+from reconciler.kube.kinds import (
+    DAEMON_SETS,
+    LEASES,
+    NODES,
+    PODS,
+    REPLICA_SETS,
+    SECRETS,
+    STATEFUL_SETS,
+)
 from reconciler.loop.feature import READ, Right
 from reconciler.loop.findings import Finding
 
@@ -25,6 +34,7 @@ class Standalone:
         cluster = Cluster(fleet)
         self._classes = NodeClassReconciler(fleet)
         self._drift = DriftReconciler(fleet)
+        self._rollouts = ClassRolloutReconciler(fleet)
         self._claims = NodeClaimReconciler(cluster)
         self._pools = NodePoolReconciler(cluster)
         self._nodes = NodeReconciler(cluster)
@@ -45,13 +55,17 @@ class Standalone:
         yield Right(PODS, (*READ, "delete"))
         yield Right(PODS, ("create",), "eviction")
         yield Right(PDBS, READ)
-        yield Right(VOLUME_CLAIMS, ("get",))
+        yield Right(VOLUME_CLAIMS, ("get", "list"))
+        yield Right(VOLUMES, ("list",))
+        yield Right(DAEMON_SETS, ("list",))
+        yield Right(REPLICA_SETS, ("get",))
+        yield Right(STATEFUL_SETS, ("get",))
         yield Right(ATTACHMENTS, ("list",))
         yield Right(LEASES, ("list",))
         yield Right(SECRETS, ("get",), namespace=self._fleet.ctx.namespace)
 
     async def explain(self) -> list[Finding]:
         found = await lookahead.explain(self._classes, self._drift, self._pools)
-        for reconciler in (self._claims, self._nodes, self._orphans):
+        for reconciler in (self._rollouts, self._claims, self._nodes, self._orphans):
             found += await reconciler.explain()
         return found

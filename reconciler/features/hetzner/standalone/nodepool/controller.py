@@ -1,12 +1,18 @@
+import asyncio
 from collections.abc import Iterable
 from datetime import timedelta
 
-from reconciler.features.hetzner import keys
-from reconciler.features.hetzner.fleet import is_checked
+import attrs
+
+from reconciler.features.hetzner import drift, keys
+from reconciler.features.hetzner.evidence import Evidence
+from reconciler.features.hetzner.fleet import Assessment, is_checked
 from reconciler.features.hetzner.scheduling.views import Pod
+from reconciler.features.hetzner.standalone import history, progress
 from reconciler.features.hetzner.standalone.cluster import Cluster
-from reconciler.features.hetzner.standalone.nodepool import decisions
-from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
+from reconciler.features.hetzner.standalone.nodepool import decisions, gate
+from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot, revision
+from reconciler.features.hetzner.standalone.nodepool.surroundings import Surveyor, failure_on_record
 from reconciler.features.hetzner.standalone.workloads import Guards
 from reconciler.features.hetzner.views import DRIFTED, INITIALIZED, POOLS, Claim, NodeClass, Pool
 from reconciler.kube.objects import Key, now
@@ -16,6 +22,9 @@ from reconciler.loop.findings import Effect
 from reconciler.loop.plan import Plan
 from reconciler.loop.reconciler import Reconciler
 
+_CLAIMS_PER_TURN = 20
+_NEED_THE_SERVER = ("ServerTypeDrift", "LocationDrift")
+
 
 class NodePoolReconciler(Reconciler[Snapshot]):
     def __init__(self, cluster: Cluster) -> None:
@@ -24,17 +33,22 @@ class NodePoolReconciler(Reconciler[Snapshot]):
         super().__init__(fleet.ctx, "hetzner-pools", POOLS.kind)
         self._rolling: set[Key] = set()
         """The pools in which a pod or its budget may be what a replacement waits for."""
+        self._surveyor = Surveyor(cluster)
+        self._awaiting = fleet.claims.index(_awaited_workloads)
         watch = self.controller.watch
         watch(fleet.pools)
         watch(fleet.claims, lambda claim: [claim.pool_key])
         watch(fleet.classes, lambda c: [p.key for p in fleet.pools if p.class_key == c.key])
         watch(cluster.nodes, lambda node: [c.pool_key for c in cluster.claims_of(node)])
         watch(cluster.pods, self._rolling_under)
+        self.controller.needs(cluster.other_nodes)
         watch(cluster.pdbs, lambda _: list(self._rolling))
 
     def _rolling_under(self, pod: Pod) -> Iterable[Key]:
         claims = self._cluster.claims_by_node[pod.spec.node_name]
-        return self._rolling.intersection(claim.pool_key for claim in claims)
+        gated = self._awaiting[pod.controller.uid] if pod.controller else ()
+        rolling = self._rolling.intersection(claim.pool_key for claim in claims)
+        return rolling.union(claim.pool_key for claim in gated)
 
     def keys(self) -> Iterable[Key]:
         return self._fleet.pools.stored_keys()
@@ -51,58 +65,95 @@ class NodePoolReconciler(Reconciler[Snapshot]):
         self, pool: Pool, node_class: NodeClass | None, claims: list[Claim]
     ) -> Snapshot:
         cluster, evidence = self._cluster, self._fleet.evidence()
-        alive = {claim.uid for claim in claims if not claim.deleting}
-        assessments = {}
-        for claim in filter(is_checked, claims):
-            # A new node gets a last look before the old one is given up for it. Drift on record is
-            # checked once more, since a condition can outlive the edit that caused it.
-            is_new = claim.has(INITIALIZED) and claim.annotations.get(keys.REPLACES) in alive
-            if is_new or claim.has(DRIFTED):
-                assessments[claim.key] = await self._fleet.assess(
-                    claim, pool, node_class, claim.drift_reason, evidence, by_id=is_new
-                )
+        assessments = await self._assess(pool, node_class, claims, evidence)
         catalogue = await evidence.catalogue()
-        members = []
+        alive = {claim.uid for claim in claims if not claim.deleting}
+        current, members = revision(pool, node_class), []
         for claim in claims:
             node, found = cluster.node_of(claim), assessments.get(claim.key)
+            counts = claim.has(DRIFTED) or _is_new(claim, alive)
             members.append(
                 Member(
                     claim=claim,
                     node=node,
                     pods=cluster.pods_by_node[node.name] if node else (),
-                    drift=found.drift if found else None,
+                    drift=found.drift if found and counts else None,
                     seen_running=found.trusted if found else False,
+                    verified=found is None
+                    or _is_clean(found, claim.annotations.get(keys.REVISION) == current, evidence),
                 )
             )
-        return Snapshot(
+        at = now()
+        launches, sold_out = history.with_stored(
+            pool, cluster.history.of(pool.key), cluster.sold_out.pairs(), at
+        )
+        snapshot = Snapshot(
             pool=pool,
             pool_hash=self._fleet.pool_hash(pool),
             node_class=node_class,
             members=members,
             catalogue=catalogue,
-            now=now(),
+            now=at,
             guards=Guards(cluster.pdbs),
-            sold_out=cluster.sold_out.pairs(),
-            launches=cluster.history.of(pool.key),
+            sold_out=sold_out,
+            launches=launches,
             timeout=timedelta(seconds=cluster.settings.replacement_timeout),
             recheck=evidence.recheck,
         )
+        return await self._surveyor.complete(snapshot)
+
+    async def _assess(
+        self, pool: Pool, node_class: NodeClass | None, claims: list[Claim], evidence: Evidence
+    ) -> dict[Key, Assessment]:
+        """The claims whose `Drifted` condition cannot be taken at its word."""
+        alive = {claim.uid for claim in claims if not claim.deleting}
+        current = revision(pool, node_class)
+        # Drift is recorded claim by claim, some time after an edit. Until then no condition tells
+        # a node that matches from one whose turn has not come.
+        any_drifted = any(claim.has(DRIFTED) for claim in claims)
+        edited = not progress.is_rolled_out(pool, node_class)
+        found = {}
+        for count, claim in enumerate(filter(is_checked, claims), 1):
+            is_new = _is_new(claim, alive)
+            if (
+                is_new
+                or any_drifted
+                or (edited and claim.annotations.get(keys.REVISION) != current)
+            ):
+                found[claim.key] = await self._fleet.assess(
+                    claim, pool, node_class, claim.drift_reason, evidence, by_id=is_new
+                )
+                if count % _CLAIMS_PER_TURN == 0:
+                    await asyncio.sleep(0)
+        return found
 
     def decide(self, snapshot: Snapshot) -> Plan:
         return decisions.decide(snapshot)
 
+    def forecast(self, snapshot: Snapshot) -> Plan:
+        """The same plan, with what the nodes whose turn has not come would strand."""
+        return decisions.decide(attrs.evolve(snapshot, forecast=True))
+
     async def confirm(self, snapshot: Snapshot, plan: Plan) -> Snapshot | None:
         """A step on a claim rests on a count or an absence, and others write claims too."""
         pool = snapshot.pool
-        if plan.paused or all(step.ref == pool.ref for step in plan.steps):
+        if plan.paused:
             return snapshot
+        if failure_on_record(pool):
+            snapshot = await self._surveyor.complete(snapshot, retry=True)
+            plan = self.decide(snapshot)
+        if all(step.ref == pool.ref for step in plan.steps):
+            return snapshot
+        self._surveyor.forget()
         await self._fleet.pools.refresh(pool.key)
         await self._fleet.classes.refresh(pool.class_key)
         live = await self.ctx.api.list(Claim, labels=Selector.of({keys.POOL: pool.name}))
-        return await self._observe(pool.key, [claim for claim in live if claim.ours])
+        fresh = await self._observe(pool.key, [claim for claim in live if claim.ours])
+        return fresh and await self._surveyor.complete(fresh, retry=True)
 
     async def apply(self, snapshot: Snapshot, plan: Plan) -> Applied:
-        if any(finding.effect is Effect.REPLACE for finding in plan.findings):
+        replacing = any(finding.effect is Effect.REPLACE for finding in plan.findings)
+        if replacing or len(snapshot.alive) < len(snapshot.members):
             self._rolling.add(snapshot.pool.key)
         else:
             self._rolling.discard(snapshot.pool.key)
@@ -111,3 +162,21 @@ class NodePoolReconciler(Reconciler[Snapshot]):
     def forget(self, key: Key) -> None:
         self._rolling.discard(key)
         self._cluster.history.forget(key)
+
+
+def _is_new(claim: Claim, alive: set[str]) -> bool:
+    """A new node gets a last look before the old one is given up for it."""
+    return claim.has(INITIALIZED) and claim.annotations.get(keys.REPLACES) in alive
+
+
+def _is_clean(found: Assessment, is_current: bool, evidence: Evidence) -> bool:
+    """A claim that was made from the specs as they are needs no evidence for that."""
+    if found.drift or any(isinstance(answer, str) for answer in found.answers.values()):
+        return False
+    seen = any(found.answers[reason] is drift.CLEAN for reason in _NEED_THE_SERVER)
+    return is_current or (seen and not evidence.failed)
+
+
+def _awaited_workloads(claim: Claim) -> list[str]:
+    stored = gate.read(claim)
+    return [workload.uid for workload in stored.workloads] if stored else []

@@ -1,15 +1,29 @@
 """Decides a pool's next steps: advance what is under way, keep its size, start replacements."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 import msgspec
 
 from reconciler.features.hetzner import findings, keys, readiness
-from reconciler.features.hetzner.standalone.nodepool import failures, pools, replacements
+from reconciler.features.hetzner.standalone import history, progress
+from reconciler.features.hetzner.standalone.nodepool import (
+    failures,
+    health,
+    pacing,
+    policy,
+    pools,
+    replacements,
+    revert,
+    rollout,
+    scaling,
+)
+from reconciler.features.hetzner.standalone.nodepool.capacity import Capacity
 from reconciler.features.hetzner.standalone.nodepool.draft import Draft
 from reconciler.features.hetzner.standalone.nodepool.failures import RollFailures
 from reconciler.features.hetzner.standalone.nodepool.planner import RESUME, Planner
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
+from reconciler.features.hetzner.standalone.nodepool.stranding import Moves
 from reconciler.features.hetzner.views import DRIFTED, HEALTHY, REGISTERED
 from reconciler.kube import conditions
 from reconciler.kube.conditions import Condition
@@ -18,36 +32,62 @@ from reconciler.loop.findings import Finding, State
 from reconciler.loop.plan import Plan
 from reconciler.loop.steps import Step, Update, UpdateStatus
 
+# A reboot or a restart of the kubelet takes less.
+_UNHEALTHY_AFTER = timedelta(minutes=1)
+_ROUTINE = ("Replacing", "Paused", "WaitingForDaemonSets", "WaitingForWorkloads")
+
 
 def decide(snapshot: Snapshot) -> Plan:
-    draft = Draft(failures=failures.read(snapshot.pool, snapshot.node_class))
+    draft = Draft(failures=failures.read(snapshot))
     if not snapshot.pool.deleting:
-        replacements.advance(snapshot, draft)
-        planner = Planner(snapshot, draft)
-        planner.scale()
-        planner.replace()
-    waits = ((moment - snapshot.now).total_seconds() for moment in draft.moments if moment)
+        _draft(snapshot, draft)
+    moments = (*draft.moments, snapshot.launches.hold_until, *snapshot.sold_out.values())
+    waits = ((moment - snapshot.now).total_seconds() for moment in moments if moment)
     return Plan(
         subjects=[snapshot.pool],
         # The record comes first, so that a failure is counted before its traces are removed.
-        steps=[*_annotate(snapshot, draft.failures), *_update_status(snapshot), *draft.steps],
-        findings=[*_invalid(snapshot), *draft.findings, *_roll_findings(snapshot, draft)],
+        steps=[
+            *_annotate(snapshot, draft.failures),
+            *_update_status(snapshot, draft),
+            *draft.steps,
+        ],
+        findings=[
+            *_invalid(snapshot),
+            *_unhealthy(snapshot),
+            *draft.findings,
+            *_roll_findings(snapshot, draft),
+        ],
         events=[
             Event(member.claim, "DisruptionBlocked", blocker.message)
             for member in snapshot.members
-            if (blocker := draft.blockers.get(member.claim.name))
-            and blocker.reason not in ("Replacing", "Paused")
+            if (blocker := draft.blockers.get(member.claim.name)) and blocker.reason not in _ROUTINE
         ],
         recheck=min([snapshot.recheck, *(wait for wait in waits if wait > 0)]),
     )
 
 
+def _draft(snapshot: Snapshot, draft: Draft) -> None:
+    reverting = revert.find(snapshot, draft)
+    capacity, moves = Capacity(snapshot), Moves(snapshot)
+    health.follow(snapshot, draft, reverting=bool(reverting.harmful))
+    replacements.advance(snapshot, draft, moves)
+    scaling.scale(snapshot, draft, capacity, moves)
+    scaling.drop_unjoined(snapshot, draft)
+    Planner(snapshot, draft, capacity, moves, reverting).replace()
+    draft.steps += revert.unblock_drains(snapshot, reverting)
+
+
 def _annotate(snapshot: Snapshot, record: RollFailures) -> Iterator[Step]:
-    pool, wanted = snapshot.pool, {keys.ROLL: record.annotation()}
+    pool = snapshot.pool
+    wanted = {
+        keys.ROLL: record.annotation(),
+        keys.PROVEN: pacing.proven_revision(snapshot),
+        keys.LAUNCHES: history.annotation(snapshot.launches, snapshot.sold_out, snapshot.now),
+    }
     if (stamp := snapshot.pool_hash) and not pool.spec.excess:
         wanted |= {keys.HASH: stamp[0], keys.HASH_VERSION: stamp[1]}
     if changes := {k: value for k, value in wanted.items() if pool.annotations.get(k) != value}:
-        pauses = keys.ROLL in changes and record.paused
+        pauses = record.paused and not failures.read(snapshot).paused
         yield Update(
             target=pool,
             changes={"metadata": {"annotations": changes}},
@@ -58,9 +98,12 @@ def _annotate(snapshot: Snapshot, record: RollFailures) -> Iterator[Step]:
         )
 
 
-def _update_status(snapshot: Snapshot) -> Iterator[Step]:
+def _update_status(snapshot: Snapshot, draft: Draft) -> Iterator[Step]:
     pool, sizes = snapshot.pool, [m.node.status.capacity for m in snapshot.alive if m.node]
-    status = pools.status(pool, snapshot.node_class, sizes, _health(snapshot), snapshot.now)
+    more = list(filter(None, [_health(snapshot)]))
+    if not pool.deleting:
+        more += rollout.of(snapshot, draft).conditions(progress.basis(snapshot.node_class))
+    status = pools.status(pool, snapshot.node_class, sizes, more, snapshot.now)
     if status != pool.status:
         patch = msgspec.to_builtins(status)
         patch["resources"] = dict.fromkeys(pool.status.resources) | status.resources
@@ -88,6 +131,19 @@ def _invalid(snapshot: Snapshot) -> Iterator[Finding]:
                 advice="correct the pool; no node of it is touched until then",
                 since=conditions.since(pool.status.conditions, each.type),
             )
+    yield from policy.mistakes(pool)
+    for member in snapshot.alive:
+        for obj in filter(None, (member.claim, member.node)):
+            yield from policy.mistakes(obj)
+
+
+def _unhealthy(snapshot: Snapshot) -> Iterator[Finding]:
+    advice = f"annotate it {keys.REPLACE}=true, or give the pool {keys.REPAIR_AFTER}"
+    for member in snapshot.alive:
+        since = member.unready_since
+        if member.node and since and snapshot.now - since >= _UNHEALTHY_AFTER:
+            ref, message = member.claim.ref, f"{member.node.ref} is not Ready"
+            yield Finding(ref, State.WARNING, "NodeUnhealthy", message, advice=advice, since=since)
 
 
 def _roll_findings(snapshot: Snapshot, draft: Draft) -> Iterator[Finding]:
@@ -95,9 +151,12 @@ def _roll_findings(snapshot: Snapshot, draft: Draft) -> Iterator[Finding]:
     if draft.failures.paused:
         message = f"new nodes are failing; the last was {draft.failures.last_failure}"
         yield Finding(pool.ref, State.HELD, "RollPaused", message, advice=RESUME)
+    for member, gate in snapshot.gated:
+        if blocker := draft.gates.get(member.claim.name):
+            yield blocker.finding(member.claim.ref, gate.since)
     for member in draft.due:
         claim = member.claim
-        if why := member.due(snapshot.now):
+        if why := snapshot.due(member):
             yield findings.replacement(claim, why, draft.images.get(claim.name))
         if blocker := draft.blockers.get(claim.name):
             yield blocker.finding(claim.ref, claim.since(DRIFTED))

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from reconciler.features.hetzner import keys
 from reconciler.features.hetzner.standalone.nodepool import pools
-from reconciler.features.hetzner.views import NodeClass, Pool
+from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
+from reconciler.features.hetzner.views import Pool
 from reconciler.kube.objects import View
 
 _FAILURES_TO_PAUSE = 3
@@ -20,6 +21,10 @@ class RollFailures(View, frozen=True):
     """The claims that failed in a row. Names, so that one counts once however often it is seen."""
     last_failure: str = ""
     paused: bool = False
+    revision: str = ""
+    """What failed. Version 0.1.0 recorded only the two generations."""
+    abandoned: tuple[str, ...] = ()
+    """The revisions that failed and were then edited away, for as long as they have nodes."""
 
     def after_failure(self, claim: str, why: str, *, pause: bool = False) -> "RollFailures":
         if claim in self.failed:
@@ -29,35 +34,34 @@ class RollFailures(View, frozen=True):
         return replace(self, failed=failed, last_failure=f"{claim}: {why}", paused=paused)
 
     def after_success(self) -> "RollFailures":
-        return self if self.paused else RollFailures(self.pool_generation, self.class_generation)
+        return self if self.paused else replace(self, failed=(), last_failure="")
 
     def annotation(self) -> str | None:
-        return msgspec.json.encode(self).decode() if self.failed or self.paused else None
+        worth_keeping = self.failed or self.paused or self.abandoned
+        return msgspec.json.encode(self).decode() if worth_keeping else None
 
 
-def read(pool: Pool, node_class: NodeClass | None) -> RollFailures:
-    """The pool's record; a fresh one if the pool or its class has been edited since."""
-    fresh = RollFailures(
-        pool.metadata.generation, node_class.metadata.generation if node_class else 0
-    )
-    if keys.ROLL not in pool.annotations:
+def read(at: Snapshot) -> RollFailures:
+    """The pool's record, without its failures if an edit has changed what a new node would be."""
+    generations = at.pool.metadata.generation, at.class_generation
+    fresh = RollFailures(*generations, revision=at.revision)
+    if keys.ROLL not in at.pool.annotations:
         return fresh
     try:
-        stored = msgspec.json.decode(pool.annotations[keys.ROLL], type=RollFailures)
+        stored = msgspec.json.decode(at.pool.annotations[keys.ROLL], type=RollFailures)
     except msgspec.DecodeError:
-        return replace(
-            fresh, last_failure=f"the annotation {keys.ROLL} was unreadable", paused=True
-        )
-    same_class = node_class is None or stored.class_generation == fresh.class_generation
-    return stored if same_class and stored.pool_generation == fresh.pool_generation else fresh
-
-
-def revision(pool: Pool, node_class: NodeClass | None) -> str:
-    """What a claim was made from. One that drifts under the same revision was born drifted."""
-    if node_class is None:
-        return ""
-    parts = (pool.metadata.generation, node_class.metadata.generation, *node_class.images.values())
-    return "/".join(map(str, parts))
+        why = f"the annotation {keys.ROLL} was unreadable"
+        return replace(fresh, last_failure=why, paused=True)
+    if at.unready:
+        return stored  # A slip that is taken back, or a lost class status, must not resume a roll.
+    if stored.revision:
+        same = stored.revision == at.revision
+    else:
+        same = (stored.pool_generation, stored.class_generation) == generations
+    mended = any(m.claim.name in stored.failed and m.has_old_user_data for m in at.members)
+    if same and not mended:
+        return replace(stored, revision=at.revision)
+    return replace(fresh, abandoned=stored.abandoned)
 
 
 def attempt_name(pool: Pool, old_uid: str, attempt: int) -> str:

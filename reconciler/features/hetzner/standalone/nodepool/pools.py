@@ -55,10 +55,10 @@ def status(
     pool: Pool,
     node_class: NodeClass | None,
     capacities: Sequence[Quantities],
-    health: Condition | None,
+    more: Sequence[Condition],
     now: datetime,
 ) -> PoolStatus:
-    changes = [*conditions_of(pool, node_class, now), *([health] if health else [])]
+    changes = [*conditions_of(pool, node_class, now), *more]
     generation = pool.metadata.generation
     stored = readiness.updated(pool.status.conditions, changes, generation, now, DEPENDENTS)
     total = quantities.total([*capacities, {"nodes": len(capacities)}])
@@ -86,6 +86,8 @@ def _problems(pool: Pool, now: datetime) -> Iterator[str | None]:
     for key in (*own, *(term.key for term in spec.requirements)):
         if key in (keys.POOL, "kubernetes.io/hostname"):
             yield f"the label {key} is reserved"
+    if keys.REPLACE in (pool.spec.template.metadata.annotations or {}):
+        yield f"the annotation {keys.REPLACE} in the template would replace every new node too"
     for term in spec.requirements:
         yield (why := requirements.malformed(term)) and f"requirement: {why}"
         yield requirements.unknowable(term, own)
@@ -125,10 +127,14 @@ def stem(pool: Pool) -> str:
     return pool.name[:_STEM].rstrip("-.") + "-"
 
 
-def new_claim(pool: Pool, spec: ClaimSpec, annotations: dict[str, str], name: str = "") -> JSON:
-    template = pool.spec.template
+def claim_labels(pool: Pool, spec: ClaimSpec) -> dict[str, str]:
     custom = {term.key for term in spec.requirements} - set(keys.OFFERED)
     chosen = {key: requirements.witness(spec.requirements, key) for key in sorted(custom)}
+    return {key: value for key, value in chosen.items() if value is not None} | _labels(pool)
+
+
+def new_claim(pool: Pool, spec: ClaimSpec, annotations: dict[str, str], name: str = "") -> JSON:
+    template = pool.spec.template
     if poolhash.is_reproducible(template):
         annotations = annotations | {
             keys.HASH: poolhash.of(template),
@@ -136,7 +142,7 @@ def new_claim(pool: Pool, spec: ClaimSpec, annotations: dict[str, str], name: st
         }
     metadata = {
         **({"name": name} if name else {"generateName": stem(pool)}),
-        "labels": {k: v for k, v in chosen.items() if v is not None} | _labels(pool),
+        "labels": claim_labels(pool, spec),
         "annotations": (template.metadata.annotations or {}) | annotations,
         "ownerReferences": [pool.as_owner()],
         "finalizers": [keys.FINALIZER],

@@ -1,0 +1,1 @@
+"""Sums up on each HCloudNodeClass how far the rolls of its pools have come."""

@@ -1,0 +1,146 @@
+"""What a pool can order: the offerings that fit it, and the room that its limits leave."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+
+from reconciler.features.hetzner import keys, offerings
+from reconciler.features.hetzner.cloud.errors import CloudError
+from reconciler.features.hetzner.offerings import Offering
+from reconciler.features.hetzner.specs import ClaimSpec
+from reconciler.features.hetzner.standalone.nodepool import pools
+from reconciler.features.hetzner.standalone.nodepool.draft import Blocker
+from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
+from reconciler.features.hetzner.views import Claim
+from reconciler.kube import quantities
+from reconciler.loop.findings import State
+
+
+def location_of(claim: Claim) -> str:
+    """Where it runs or is pinned to; empty if that is still open."""
+    pins = (t.values for t in claim.spec.requirements if (t.key, t.operator) == (keys.ZONE, "In"))
+    return claim.labels.get(keys.ZONE) or next((v[0] for v in pins if len(v) == 1), "")
+
+
+def unready(at: Snapshot) -> Blocker | None:
+    if at.pool.paused:
+        return Blocker(State.PAUSED, "Paused", f"{at.pool.ref} is paused")
+    if (why := at.unready) is None:
+        return None
+    used = at.node_class
+    if why.type == pools.CLASS_READY and used and used.readiness != "False" and not used.deleting:
+        return Blocker(State.WAITING, why.reason, why.message)
+    advice = "correct that; no node is touched till then"
+    return Blocker(State.HELD, why.reason, why.message, advice)
+
+
+class Capacity:
+    """Keeps count of what the steps so far would use of the limits."""
+
+    def __init__(self, at: Snapshot) -> None:
+        self._at = at
+        self.unready = unready(at)
+        self.fitting = [] if self.unready else self._ranked(pools.claim_spec(at.pool))
+        self._used: defaultdict[str, Decimal] = defaultdict(Decimal)
+        for member in () if self.unready else at.members:
+            self._use(self._size(member))
+
+    def on_sale(self, fitting: Sequence[Offering]) -> list[Offering]:
+        return [each for each in fitting if each.pair not in self._at.sold_out]
+
+    def cheapest(self) -> list[Offering]:
+        """For a scale-up: the first choice in each location that has the best price."""
+        offered = self.on_sale(self.fitting)
+        best = [
+            o for o in offered if (o.available, o.price) == (offered[0].available, offered[0].price)
+        ]
+        return _first_in_each_location(best)
+
+    def like(self, old: Member) -> list[Offering]:
+        """What may replace it. Karpenter sized an adopted node for its pods, so nothing smaller."""
+        if self._at.pool.spec.replicas is not None:
+            return self.fitting
+        labels, size = old.claim.labels, quantities.total([old.claim.status.capacity])
+        kind = labels.get(keys.TYPE)
+        need = {name: amount for name, amount in size.items() if name in ("cpu", "memory")}
+        fitting = [
+            each
+            for each in self.fitting
+            if each.type.name == kind
+            or (each.architecture == labels.get(keys.ARCH) and each.covers(need))
+        ]
+        return sorted(fitting, key=lambda each: (not each.available, each.type.name != kind))
+
+    def choices(self, old: Member, fitting: Sequence[Offering]) -> list[Offering]:
+        """For a replacement, in the order to try. Volumes are bound to the old node's location."""
+        here = location_of(old.claim)
+        firsts = _first_in_each_location(self.on_sale(fitting))
+        firsts.sort(key=lambda each: (not each.available, each.location != here))
+        return firsts[:1] if firsts and firsts[0].location == here else firsts
+
+    def take(self, offering: Offering, nodes: int = 1) -> None:
+        self._use(offering.capacity, nodes)
+
+    @contextmanager
+    def overlooking(self, members: Collection[Member]) -> Iterator[None]:
+        """Meanwhile these do not count towards the limits."""
+        for member in members:
+            self._use(self._size(member), -1)
+        yield
+        for member in members:
+            self._use(self._size(member))
+
+    def room_for(self, offering: Offering) -> dict[str, int]:
+        """How many more such nodes each limit allows, but for the limits that never stop one."""
+        size, room = offering.capacity | {"nodes": Decimal(1)}, {}
+        for name, limit in self._at.pool.spec.limits.items():
+            left = quantities.parse(limit) - self._used[name]
+            if left < 0 or size.get(name):
+                room[name] = 0 if left < 0 else math.floor(left / size[name])
+        return room
+
+    def blockers(self, fitting: Sequence[Offering], offering: Offering | None) -> Iterator[Blocker]:
+        at, launches = self._at, self._at.launches
+        if self.unready:
+            yield self.unready
+        if isinstance(at.catalogue, CloudError):
+            yield Blocker(State.UNKNOWN, "HetznerUnavailable", str(at.catalogue))
+        if not fitting:
+            advice = "widen the pool's requirements or the class's locations"
+            yield Blocker(State.HELD, "NoFittingType", offerings.NONE_FITS, advice)
+        if offering is None:
+            yield Blocker(State.WAITING, "InsufficientCapacity", offerings.ALL_SOLD_OUT)
+            return
+        for name, room in self.room_for(offering).items():
+            if room == 0:
+                message = f"one more node would exceed limits.{name}, {at.pool.spec.limits[name]}"
+                yield Blocker(State.HELD, "Limit", message, "raise the limit")
+        if launches.holds(at.revision, at.now):
+            yield Blocker(State.WAITING, "LaunchBackoff", f"the last launch failed: {launches.why}")
+
+    def _use(self, capacity: dict[str, Decimal], nodes: int = 1) -> None:
+        for name, amount in (capacity | {"nodes": Decimal(1)}).items():
+            self._used[name] += amount * nodes
+
+    def _ranked(self, spec: ClaimSpec) -> list[Offering]:
+        at = self._at
+        if at.node_class is None or isinstance(at.catalogue, CloudError):
+            return []
+        return offerings.ranked(at.catalogue, at.node_class, spec)
+
+    def _size(self, member: Member) -> dict[str, Decimal]:
+        if not self._at.pool.spec.limits.keys() - {"nodes"}:
+            return {}
+        if member.claim.status.capacity:
+            return quantities.total([member.claim.status.capacity])
+        offered = self.on_sale(self._ranked(member.claim.spec))
+        return offered[0].capacity if offered else {}
+
+
+def _first_in_each_location(ranked: Sequence[Offering]) -> list[Offering]:
+    firsts: dict[str, Offering] = {}
+    for each in ranked:
+        firsts.setdefault(each.location, each)
+    return list(firsts.values())
