@@ -1,6 +1,5 @@
 import json
 
-from fakes.cluster.install import NAMESPACE
 from fakes.cluster.kube import Object, tolerating
 from fakes.cluster.service import Service
 from fakes.demo.stage import Stage
@@ -92,7 +91,7 @@ async def _break_and_revert(stage: Stage, fleet: Fleet, service: Service) -> Non
         {
             "apiVersion": "apps/v1",
             "kind": "Deployment",
-            "metadata": {"name": "shop", "namespace": NAMESPACE},
+            "metadata": {"name": "shop", "namespace": "default"},
             "spec": {"replicas": _PODS, "selector": {"matchLabels": labels}, "template": template},
         }
     )
@@ -125,7 +124,7 @@ async def _break_and_revert(stage: Stage, fleet: Fleet, service: Service) -> Non
         await fleet.edit_class(imageSelector={"version": "v1.10"})
         await eventually(is_whole, 120)
     stage.reply(f"the class is RolledOut, and {await ready_pods()} of {_PODS} pods are ready")
-    await kube.delete("Deployment", "shop", NAMESPACE)
+    await kube.delete("Deployment", "shop", "default")
 
 
 def _is_ready(obj: Object) -> bool:

@@ -111,7 +111,6 @@ async def test_a_revert_gets_past_the_budget_that_the_bad_node_has_used_up(
     assert len(victims) >= 2, "the API server would let a single unready pod go"
     for pod in victims:
         await fleet.kubelet.set_pod_ready(pod, False)
-    await kube.patch(*POOL, {"metadata": {"annotations": {"reconciler.internal/soak": "30m"}}})
     await fleet.edit_class(imageSelector={"version": "v1.9"})
     await settled(fleet, 2, lambda server: server.image == fleet.image.id)
     await up(kube, 4)
