@@ -17,6 +17,7 @@ from reconciler.features.hetzner.landmarks import Landmarks
 from reconciler.features.hetzner.lookups import Lookups
 from reconciler.features.hetzner.settings import HetznerSettings
 from reconciler.features.hetzner.views import LAUNCHED, Claim, NodeClass, Pool
+from reconciler.kube import conditions
 from reconciler.kube.objects import Key, Object, now
 from reconciler.loop.context import Context
 from reconciler.loop.controller import Controller
@@ -73,13 +74,21 @@ class Fleet:
         return landmarks.of(claim, self.classes, self.claims)
 
     def follow_claims(self, controller: Controller) -> None:
-        """Queue a claim when it, its class or more than the status of its pool changes."""
+        """Queue a claim when it, its class or its pool changes, but not as a roll goes on."""
 
         def edited(old: Pool, new: Pool) -> bool:
             return (old.spec, old.annotations) != (new.spec, new.annotations)
 
+        def gist(each: NodeClass) -> object:
+            checks = conditions.without(each.status.conditions, *views.OF_A_ROLL)
+            return each.metadata.generation, each.annotations, each.deleting, each.images, checks
+
         controller.watch(self.claims)
-        controller.watch(self.classes, lambda each: keys_of(self.claims_of_class[each.key]))
+        controller.watch(
+            self.classes,
+            lambda each: keys_of(self.claims_of_class[each.key]),
+            when=lambda old, new: (old.uid, gist(old)) != (new.uid, gist(new)),
+        )
         controller.watch(self.pools, lambda p: keys_of(self.claims_of_pool[p.key]), when=edited)
 
     def pool_hash(self, pool: Pool) -> tuple[str, str] | None:

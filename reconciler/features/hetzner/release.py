@@ -8,6 +8,7 @@ from reconciler.features.hetzner.marks import successor, unmarked, untainted
 from reconciler.features.hetzner.views import (
     CLASSES,
     DISRUPTION,
+    OF_A_ROLL,
     RECONCILING,
     ROLLED_OUT,
     SERVER_GONE,
@@ -63,7 +64,7 @@ def _on_claim(claim: Claim) -> Iterator[Mark]:
 
 def _progress(obj: Object, stored: conditions.Conditions) -> Iterator[Mark]:
     if conditions.find(stored, ROLLED_OUT):
-        status = {"conditions": conditions.without(stored, ROLLED_OUT, RECONCILING, STALLED)}
+        status = {"conditions": conditions.without(stored, *OF_A_ROLL)}
         what = f"conditions {ROLLED_OUT}, {RECONCILING} and {STALLED}"
         yield Mark(obj, what, {"status": status}, "status")
 

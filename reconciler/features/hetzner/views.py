@@ -54,6 +54,7 @@ HEALTHY = "NodeRegistrationHealthy"
 ROLLED_OUT = "RolledOut"
 RECONCILING = "Reconciling"
 STALLED = "Stalled"
+OF_A_ROLL = ROLLED_OUT, RECONCILING, STALLED
 
 Time = Annotated[datetime, Meta(tz=True)]
 """In JSON that we store ourselves. One without a zone could not be compared."""

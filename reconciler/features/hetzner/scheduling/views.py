@@ -7,6 +7,7 @@ from typing import TypeVar
 from msgspec import field
 from msgspec.structs import replace
 
+from reconciler.features.hetzner.keys import DISRUPTED, DO_NOT_DISRUPT
 from reconciler.features.hetzner.scheduling.resources import (
     Container,
     Requests,
@@ -36,8 +37,6 @@ VOLUME_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims"
 VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
 UNFINISHED = tuple(Field("status.phase", phase, equal=False) for phase in FINISHED_PHASES)
 
-DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
-DISRUPTED: JSON = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
 MODERN_TOPOLOGY = {
     "failure-domain.beta.kubernetes.io/zone": "topology.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
