@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from bench import all_features, fit, sandboxes, startup, versus_kopf
+from bench import all_features, fit, isolation, sandboxes, startup, versus_kopf
 
 _nodes = click.option("--nodes", default=5000, show_default=True)
 _rounds = click.option("--rounds", default=5, show_default=True, help="Figures are medians.")
@@ -49,6 +49,12 @@ def _sandboxes(sizes: tuple[int, ...], rounds: int) -> None:
 @_rounds
 def _fit(sizes: tuple[int, ...], rounds: int) -> None:
     fit.run(sizes, rounds)
+
+
+@main.command("isolation", help=isolation.__doc__)
+@click.option("--seconds", default=120.0, show_default=True, help="Before and after a restart.")
+def _isolation(seconds: float) -> None:
+    uvloop.run(isolation.run(seconds))
 
 
 main(prog_name="bench")

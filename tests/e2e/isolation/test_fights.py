@@ -1,42 +1,17 @@
 """Another controller undoes our writes. A sleep here is how long the fight lasts."""
 
 import asyncio
-import contextlib
 
 import pytest
 
-from fakes.cluster.kube import tolerating
 from fakes.waiting import eventually
 from tests.e2e.hypervisors.builders import TRAITS, annotate, node, synced
+from tests.e2e.isolation.interference import reverting
 from tests.e2e.outcomes import findings, gist
 from tests.e2e.policy_hold.builders import FINALIZER, OPT_IN, finalizers_are, policy
 from tests.e2e.viewer import viewer_token
 
 pytestmark = pytest.mark.slow
-
-MERGE = "application/merge-patch+json"
-
-
-@contextlib.asynccontextmanager
-async def reverting(kube, kind, is_ours, patch):
-    async def revert():
-        resource = await kube.resource(kind)
-        async for change, obj in kube.watch(kind):
-            if change != "DELETED" and is_ours(obj):
-                path = (
-                    f"{resource.path(obj['metadata'].get('namespace'))}/{obj['metadata']['name']}"
-                )
-                with tolerating(404, 409):
-                    manager = {"fieldManager": "gitops"}
-                    await kube.request("PATCH", path, patch, params=manager, content_type=MERGE)
-
-    task = asyncio.create_task(revert())
-    try:
-        yield
-    finally:
-        task.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await task
 
 
 async def test_a_fight_is_slowed_down_reported_and_settled_once_it_ends(plane, kube, service):

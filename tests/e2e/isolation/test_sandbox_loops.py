@@ -11,25 +11,14 @@ from fakes.cluster.install import create_namespace
 from fakes.cluster.kube import tolerating
 from fakes.sandboxes.exec_endpoint import ExecEndpoint
 from fakes.waiting import eventually
-from tests.e2e.isolation.test_fights import reverting
+from tests.e2e.isolation.interference import ALTERATIONS, reverting
 from tests.e2e.outcomes import findings
-from tests.e2e.sandboxes.builders import EVICT, REVISION, Site, name_of, template
+from tests.e2e.sandboxes.builders import EVICT, Site, name_of, template
 from tests.e2e.sandboxes.webhook import altering_pods
 
 pytestmark = pytest.mark.slow
 
 DAMPED = "reconciler_damped_reconciles_total"
-
-
-def label_path(label):
-    return "/metadata/labels/" + label.replace("/", "~1")
-
-
-ALTERATIONS = {
-    "no-revision": [{"op": "remove", "path": label_path(REVISION)}],
-    "no-owner": [{"op": "remove", "path": "/metadata/ownerReferences"}],
-    "born-evicted": [{"op": "add", "path": label_path(EVICT), "value": ""}],
-}
 
 
 @contextlib.asynccontextmanager
