@@ -102,7 +102,8 @@ def main(ctx: click.Context) -> None:
 def run() -> None:
     """Run the service, as set up by environment variables."""
     # Modules live for ever and views are not tracked, so frequent collections find nothing.
-    gc.set_threshold(50_000)
+    # Rarer ones than this stall the loop: each timed-out request leaves cycles behind.
+    gc.set_threshold(10_000)
     from reconciler import service
     from reconciler.wiring import Configuration
 

@@ -123,7 +123,8 @@ class Applier:
         except errors.Paused:
             pass  # The store will show the annotation, and its removal wakes the key.
         except errors.Failure as error:
-            self._applied.failed[step] = error
+            # Its frames lead back here, and would keep the plan until the collector runs.
+            self._applied.failed[step] = error.with_traceback(None)
         else:
             self._succeeded(step, stored)
 

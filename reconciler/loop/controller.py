@@ -205,6 +205,8 @@ class Controller:
                     delay = await self._reconcile(key)
             except Exception as error:
                 result = self._failed(key, error, timed_out=deadline.expired())
+                # Its frames may hold it in turn, and with it all that the pass has read and built.
+                error.__traceback__ = None
             else:
                 self._backoff.forget(key)
                 result = _Result("success" if delay is None else "requeue_after", delay)

@@ -1,8 +1,10 @@
 """Applying and rendering a plan."""
 
 import asyncio
+import gc
 import itertools
 import uuid
+import weakref
 
 import attrs
 import pytest
@@ -218,6 +220,37 @@ async def test_a_retry_backs_off_up_to_its_bound(steps, recheck, longest):
     waits = [later - earlier for earlier, later in itertools.pairwise(times)]
     assert waits[0] <= 1
     assert 3 <= min(waits[-5:]) <= max(waits) <= longest + 0.001
+
+
+@on_virtual_time
+async def test_a_failed_pass_is_freed_without_the_garbage_collector():
+    steps = weakref.WeakSet()
+
+    @attrs.frozen(kw_only=True, eq=False)
+    class Refused(Step):
+        async def send(self, api):
+            raise errors.Failure
+
+    def decide(_key):
+        plan = Plan(steps=[Refused(target=None, effect=None, after=(), **WHY) for _ in range(2)])
+        steps.update(plan.steps)
+        passes.append(clock())
+        return plan
+
+    informers, passes = Informers(None, resync=1, watch_timeout=1), []
+    ctx = Context(None, Recorder(None), informers, read(ServiceSettings, {}), "", True)
+    controller = Scripted(ctx, decide).controller
+    gc.disable()
+    try:
+        running = asyncio.create_task(controller.run())
+        controller.wake(Key("", "a"))
+        await asyncio.sleep(10)
+        controller.stop()
+        await running
+        assert len(passes) > 2
+        assert not steps
+    finally:
+        gc.enable()
 
 
 async def started(wire, decide):
