@@ -3,18 +3,18 @@
 import pytest
 
 from fakes import everything
-from fakes.hetzner import FakeHetzner
+from fakes.hetzner.fleet import Fleet
 
 
 @pytest.fixture
-async def hetzner():
-    async with FakeHetzner() as hetzner:
-        yield hetzner
+async def fleet(kube, kubelet):
+    async with Fleet(kube, kubelet) as fleet:
+        yield fleet
 
 
 @pytest.fixture
-async def service(crds, hetzner, start_service):
+async def service(crds, fleet, start_service):
     await crds(*everything.CRDS)
-    service = await start_service(*everything.COMPONENTS, env=everything.environment(hetzner))
+    service = await start_service(*everything.COMPONENTS, env=everything.environment(fleet.api))
     await service.idle()
     return service

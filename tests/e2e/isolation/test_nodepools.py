@@ -2,23 +2,11 @@
 
 import pytest
 
-from fakes.hetzner.fleet import Fleet
 from fakes.waiting import eventually
 from tests.e2e.hetzner.builders import names, reaches
 from tests.e2e.outcomes import findings
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-async def fleet(kube, kubelet):
-    async with Fleet(kube, kubelet) as fleet:
-        yield fleet
-
-
-@pytest.fixture
-def hetzner(fleet):
-    return fleet.api
 
 
 @pytest.fixture(autouse=True)

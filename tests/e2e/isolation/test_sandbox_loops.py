@@ -98,11 +98,11 @@ async def test_each_loop_is_slowed_down_reported_and_settled(plane, kube, kubele
 
 
 async def test_heavy_healthy_use_is_never_slowed_down(
-    kube, kubelet, namespace, crds, hetzner, start_service
+    kube, kubelet, namespace, crds, fleet, start_service
 ):
     await crds(*everything.CRDS)
     components = (*everything.COMPONENTS, "sandboxes-exec")
-    service = await start_service(*components, env=everything.environment(hetzner))
+    service = await start_service(*components, env=everything.environment(fleet.api))
     await kubelet.add_node("a")
     site = Site(kube, namespace)
 

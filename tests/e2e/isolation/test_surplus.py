@@ -3,24 +3,12 @@
 import pytest
 
 from fakes.hetzner import Fault
-from fakes.hetzner.fleet import Fleet
 from fakes.waiting import eventually
 from reconciler.kube.objects import PAUSED
 from tests.e2e.hetzner.builders import condition, names, settled
 from tests.e2e.outcomes import findings
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-async def fleet(kube, kubelet):
-    async with Fleet(kube, kubelet) as fleet:
-        yield fleet
-
-
-@pytest.fixture
-def hetzner(fleet):
-    return fleet.api
 
 
 async def reasons(kube, service):
