@@ -25,6 +25,9 @@ _MAX_BUDGETS = 100
 # Each firewall and SSH key costs a request to Hetzner in every poll.
 _MAX_RESOURCES = 50
 _MAX_BYTES = 32 * 1024
+MAX_USER_DATA = 32 * 1024
+OVERSIZED = "f" * 64
+"""Stands in for the digest of inline user data that Hetzner would refuse."""
 _DIGEST = re.compile("[0-9a-f]{64}")
 
 
@@ -72,7 +75,8 @@ class ClassSpec(Part, frozen=True):
 
     def __post_init__(self) -> None:
         if self.user_data_digest and not _DIGEST.fullmatch(self.user_data_digest):
-            digest = hashlib.sha256(self.user_data_digest.encode()).hexdigest()
+            data = self.user_data_digest.encode()
+            digest = OVERSIZED if len(data) > MAX_USER_DATA else hashlib.sha256(data).hexdigest()
             force_setattr(self, "user_data_digest", digest)
         # No part of a class can be left out safely, so one that is too large is not read.
         for excess in (

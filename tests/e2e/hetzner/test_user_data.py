@@ -58,5 +58,10 @@ async def test_plan_shows_what_edited_inline_data_replaces_and_never_the_text(fl
     assert with_effect(found, "replace") == names(claims)
     assert "-text" not in json.dumps(found)
 
+    too_large = edited | {"spec": edited["spec"] | {"userData": "x" * (32 * 1024 + 1)}}
+    found = await plan(service, too_large)
+    assert with_effect(found, "replace") == set()
+    assert "UserDataTooLarge" in {each["reason"] for each in found}
+
     await kube.patch("HCloudNodeClass", "default", edited)
     await settled(fleet, 1, lambda server: server.user_data == "second-text", 60)

@@ -4,7 +4,7 @@ from msgspec import field
 
 from reconciler.features.hetzner.classes import USER_DATA, user_data_ready
 from reconciler.features.hetzner.readiness import false
-from reconciler.features.hetzner.specs import SecretRef
+from reconciler.features.hetzner.specs import MAX_USER_DATA, SecretRef
 from reconciler.features.hetzner.views import CLASSES, NodeClass
 from reconciler.kube import errors
 from reconciler.kube.client import Client
@@ -13,7 +13,7 @@ from reconciler.kube.kinds import SECRETS
 from reconciler.kube.objects import Key, Object, View
 from reconciler.settings import Secret, namespace_name, object_name
 
-_LIMIT = 32 * 1024
+TOO_LARGE = false(USER_DATA, "UserDataTooLarge", "Hetzner takes at most 32 KiB of user data")
 
 
 class _Secret(Object, frozen=True):
@@ -40,10 +40,8 @@ async def read(api: Client, node_class: NodeClass) -> tuple[Condition, Secret]:
         raise errors.Failure(f"{node_class.ref} has just been deleted")
     if isinstance(data, Condition):
         return data, Secret("")
-    if len(data) > _LIMIT:
-        return false(
-            USER_DATA, "UserDataTooLarge", "Hetzner takes at most 32 KiB of user data"
-        ), Secret("")
+    if len(data) > MAX_USER_DATA:
+        return TOO_LARGE, Secret("")
     try:
         return user_data_ready(node_class), Secret(data.decode())
     except UnicodeDecodeError:

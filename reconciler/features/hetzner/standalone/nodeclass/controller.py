@@ -4,6 +4,7 @@ import attrs
 
 from reconciler.features.hetzner import classes, digests
 from reconciler.features.hetzner.fleet import Fleet
+from reconciler.features.hetzner.specs import OVERSIZED
 from reconciler.features.hetzner.standalone import userdata
 from reconciler.features.hetzner.standalone.nodeclass import decisions
 from reconciler.features.hetzner.standalone.nodeclass.decisions import Snapshot
@@ -35,8 +36,10 @@ class NodeClassReconciler(Reconciler[Snapshot]):
         user_data = classes.presumed_user_data(node_class, new_secret=new_secret)
         unrecorded = node_class.ref in self.ctx.edited or not digests.of_class(node_class)
         if unrecorded and not node_class.spec.user_data_secret_ref:
-            digest = await fleet.digest(node_class, node_class.spec.user_data_digest)
-            user_data = classes.with_digest(user_data, digest)
+            if (inline := node_class.spec.user_data_digest) == OVERSIZED:
+                user_data = userdata.TOO_LARGE
+            else:
+                user_data = classes.with_digest(user_data, await fleet.digest(node_class, inline))
         return Snapshot(
             claims=fleet.claims_of_class[key],
             node_class=node_class,
