@@ -74,22 +74,28 @@ class Fleet:
         return landmarks.of(claim, self.classes, self.claims)
 
     def follow_claims(self, controller: Controller) -> None:
-        """Queue a claim when it, its class or its pool changes, but not as a roll goes on."""
+        """Queue a claim when it, its class or more than the status of its pool changes."""
 
         def edited(old: Pool, new: Pool) -> bool:
             return (old.spec, old.annotations) != (new.spec, new.annotations)
 
+        controller.watch(self.claims)
+        self.follow_classes(controller)
+        controller.watch(self.pools, lambda p: keys_of(self.claims_of_pool[p.key]), when=edited)
+
+    def follow_classes(self, controller: Controller) -> None:
+        """Queue a class's claims when it changes, but not each time that a roll moves on."""
+
         def gist(each: NodeClass) -> object:
             checks = conditions.without(each.status.conditions, *views.OF_A_ROLL)
-            return each.metadata.generation, each.annotations, each.deleting, each.images, checks
+            identity = each.uid, each.metadata.generation, each.deleting
+            return identity, each.annotations, each.images, checks
 
-        controller.watch(self.claims)
         controller.watch(
             self.classes,
             lambda each: keys_of(self.claims_of_class[each.key]),
-            when=lambda old, new: (old.uid, gist(old)) != (new.uid, gist(new)),
+            when=lambda old, new: gist(old) != gist(new),
         )
-        controller.watch(self.pools, lambda p: keys_of(self.claims_of_pool[p.key]), when=edited)
 
     def pool_hash(self, pool: Pool) -> tuple[str, str] | None:
         """Karpenter's stamp where it is in charge and has seen this spec; otherwise our own."""

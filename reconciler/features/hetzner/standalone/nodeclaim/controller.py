@@ -64,7 +64,7 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
             fleet.claims, lambda c: self._needed_again(c.pool_key), when=surplus.counts_differently
         )
         watch(fleet.pools, lambda pool: self._needed_again(pool.key))
-        watch(fleet.classes, lambda each: keys_of(fleet.claims_of_class[each.key]))
+        fleet.follow_classes(self.controller)
         watch(cluster.nodes, lambda node: keys_of(cluster.claims_of(node)))
         watch(cluster.pdbs, lambda _: keys_of(draining[True]))
         watch(
