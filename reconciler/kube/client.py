@@ -1,5 +1,6 @@
 """One thin client for every kind. A view names its resource and is what a call returns."""
 
+import asyncio
 import enum
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
@@ -21,6 +22,7 @@ T = TypeVar("T")
 _PAGE_SIZE = "500"
 # Slack for the server to end a watch itself, before we take the connection for dead.
 _WATCH_SLACK_SECONDS = 10
+_DECODED_PER_TURN = 50
 
 
 class Patch(enum.StrEnum):
@@ -154,7 +156,11 @@ class Client:
         while True:
             request = scope.request(("limit", limit), ("continue", token))
             page = _decode(_Page, await self._calls.send(request), request)
-            items += [item for raw in page.items or () if (item := convert(raw)) is not None]
+            for count, item in enumerate(map(convert, page.items or ()), 1):
+                if item is not None:
+                    items.append(item)
+                if count % _DECODED_PER_TURN == 0:
+                    await asyncio.sleep(0)
             token, version = page.metadata.next, page.metadata.resource_version
             del page  # Megabytes, not needed while the next one arrives.
             if not token:

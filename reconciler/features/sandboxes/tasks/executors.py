@@ -34,6 +34,7 @@ _STOP_POLL_SECONDS = 0.5
 # Each call takes a file descriptor. Both lanes together leave half of the usual soft limit, 1024.
 _CALLS_PER_LANE = 256
 _CALLS_PER_SANDBOX = 128
+_STARTS_PER_TURN = 32
 _PROMPT_SECONDS = 0.25
 _SLOW_LANE_SECONDS = 30
 _MAX_MESSAGE = 1024
@@ -103,6 +104,7 @@ class Executors:
         self._new: asyncio.Queue[_SandboxTasks] = asyncio.Queue()
         self._fast_lane = FairLimiter(_CALLS_PER_LANE)
         self._slow_lane = FairLimiter(_CALLS_PER_LANE)
+        self._starting = asyncio.Semaphore(_STARTS_PER_TURN)
         self._building = asyncio.Lock()
 
     def follow(
@@ -213,12 +215,19 @@ class Executors:
             # Only a poll is cut short, since hanging up on a POST kills the hook that it runs.
             # Stops have a share of their own, as they come with no poll before them.
             async with self._fast_lane.slot((key.namespace, run.request.stop), key.name):
+                await self._wait_for_turn()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_PROMPT_SECONDS if body is None else None):
                         return await self._request(tasks, run, body)
             run.slow_until = clock() + _SLOW_LANE_SECONDS
         async with self._slow_lane.slot((key.namespace, bool(run.error)), key.name):
+            await self._wait_for_turn()
             return await self._request(tasks, run, body)
+
+    async def _wait_for_turn(self) -> None:
+        """Calls that start together also time out together, and hundreds would stall the loop."""
+        async with self._starting:
+            await asyncio.sleep(0)
 
     async def _request(
         self, tasks: _SandboxTasks, run: ExecutorState, body: list[JSON] | None
