@@ -161,7 +161,7 @@ async def test_images_are_filtered_and_sorted(fake, sdk):
         {"networks": [5]},
         {"firewalls": [{"firewall": 5}]},
         {"ssh_keys": [5]},
-        {"labels": {"karpenter.hetzner.cloud/x": "y"}},
+        {"labels": {"hetzner.cloud/x": "y"}},
         {"labels": {"k": "a b"}},
         {"user_data": "é" * 16385},
         {"public_net": {"enable_ipv4": False, "enable_ipv6": False}},
