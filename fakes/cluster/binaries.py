@@ -2,6 +2,7 @@
 
     program("kube-apiserver")            # The version in KUBE_VERSION, else 1.34.3.
     program("kube-scheduler", "1.22.4")
+    program("helm")                      # Not among PROGRAMS: only its own tests fetch it.
 
 `python -m fakes.cluster.binaries [VERSION...]` fetches ahead of time. When KUBEBUILDER_ASSETS
 names a folder, the programs in it are used instead, and only those it lacks are fetched.
@@ -16,6 +17,7 @@ from pathlib import Path
 from fakes.cluster.processes import run_attached
 
 DEFAULT_VERSION = "1.34.3"
+HELM_VERSIONS = ("4.2.0", "3.19.0")
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
 
 # A process of its own, because the download's threads do not stop for Ctrl-C, and because the
@@ -41,7 +43,7 @@ def kube_version() -> str:
 
 
 def program(name: str, version: str | None = None) -> Path:
-    """The path of one of PROGRAMS. `version` applies to the Kubernetes servers."""
+    """The path of helm or one of PROGRAMS. `version` applies to helm and Kubernetes' servers."""
     if assets := os.environ.get("KUBEBUILDER_ASSETS"):
         if not Path(assets).is_dir():
             raise NotADirectoryError(f"KUBEBUILDER_ASSETS names {assets}, which is not a folder")
@@ -52,6 +54,8 @@ def program(name: str, version: str | None = None) -> Path:
             prefix = _package("etcd", "3.4.16")
         case "kubectl":
             prefix = _package("kubernetes-client", DEFAULT_VERSION)
+        case "helm":
+            prefix = _package("kubernetes-helm", version or HELM_VERSIONS[0])
         case _:
             prefix = _package("kubernetes-server", version or kube_version())
     return prefix / "bin" / name

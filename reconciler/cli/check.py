@@ -1,6 +1,5 @@
 """`reconciler check`."""
 
-
 import click
 
 from reconciler.cli.options import from_deployment, output, parse_key

@@ -1,6 +1,5 @@
 """Options that several commands take."""
 
-
 import click
 
 from reconciler import features

@@ -1,6 +1,5 @@
 """`reconciler status`."""
 
-
 import click
 
 from reconciler.cli.options import from_deployment, only_features, output

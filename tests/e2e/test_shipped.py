@@ -2,11 +2,13 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 import yaml
 
 from fakes import everything
+from fakes.cluster.control_plane import kubectl
 from fakes.cluster.install import MANIFESTS, NAMESPACE, build, create_namespace
 from fakes.hetzner import FakeHetzner
 from fakes.waiting import eventually
@@ -90,9 +92,23 @@ def test_every_component_is_in_an_install_above():
     assert shipped == {name for components in INSTALLS for name in components}
 
 
+def test_the_example_overlay_works_when_copied_as_its_comment_says(tmp_path):
+    example = MANIFESTS / "overlays" / "example"
+    subprocess.run(["cp", "-RL", example, tmp_path / "mine"], check=True)
+    assert not any(path.is_symlink() for path in tmp_path.rglob("*"))
+    assert kubectl("kustomize", tmp_path / "mine") == kubectl("kustomize", example)
+
+
+def test_the_kustomizations_of_the_crds_list_every_one():
+    built = yaml.safe_load_all(kubectl("kustomize", MANIFESTS / "crds"))
+    shipped = [yaml.safe_load(path.read_text()) for path in MANIFESTS.glob("crds/*/*.yaml")]
+    assert {crd["metadata"]["name"] for crd in built} == {c["metadata"]["name"] for c in shipped}
+
+
 async def test_the_server_accepts_the_example_overlay_and_every_example(plane, kube, crds):
     await crds(*everything.CRDS)
     plane.kubectl("apply", "--dry-run=server", "-k", MANIFESTS / "overlays" / "example")
+    plane.kubectl("apply", "--dry-run=client", "-R", "-f", MANIFESTS / "crds")
     for path in (MANIFESTS / "examples").glob("*.yaml"):
         for obj in yaml.safe_load_all(path.read_text()):
             if not obj["apiVersion"].startswith("cert-manager.io/"):

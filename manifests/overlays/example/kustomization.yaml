@@ -1,10 +1,14 @@
-# A first install: one feature, as a dry run. Copy this folder and edit it.
+# A first install: one feature, as a dry run. Copy this folder and edit it:
+#   cp -RL manifests/overlays/example YOUR-REPOSITORY/reconciler
+# base, components and crds are links. -L copies what they point to, so the copy needs no clone.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - ../../base
+  - base
+  # Only on a cluster that does not have the Hypervisor CRD:
+  # - crds/hypervisor
 components:
-  - ../../components/hypervisors
+  - components/hypervisors
 images:
   - name: reconciler
     newName: registry.example.com/reconciler

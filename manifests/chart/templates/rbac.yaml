@@ -1,0 +1,45 @@
+{{- $name := include "reconciler.name" . -}}
+{{- $components := include "reconciler.features" . | fromJson | values -}}
+{{- with .Values.sandboxes -}}
+{{- if and .enabled .allowExec }}{{ $components = append $components "sandboxes-exec" }}{{ end -}}
+{{- if and .enabled .snapshotRegistry }}{{ $components = append $components "sandboxes-snapshots" }}{{ end -}}
+{{- end -}}
+{{- with .Values.teardown -}}
+{{- if and .enabled .bundleConfigMap }}{{ $components = append $components "teardown-bundle" }}{{ end -}}
+{{- end -}}
+{{- $files := list "base/rbac.yaml" "base/viewer.yaml" -}}
+{{- range sortAlpha $components }}{{ $files = append $files (print "components/" . "/rbac.yaml") }}{{ end -}}
+
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "reconciler.metadata" (list $ "") | nindent 2 }}
+{{- range $file := $files }}
+{{- range include "reconciler.objects" (list $ $file) | fromJsonArray }}
+{{- if ne .kind "ServiceAccount" }}
+{{- $clusterWide := hasPrefix "Cluster" .kind }}
+{{- $suffix := ternary (include "reconciler.clusterSuffix" $) "" $clusterWide }}
+---
+apiVersion: {{ .apiVersion }}
+kind: {{ .kind }}
+metadata:
+  name: {{ $name }}{{ trimPrefix "reconciler" .metadata.name }}{{ $suffix }}
+  {{- if not $clusterWide }}
+  namespace: {{ quote $.Release.Namespace }}
+  {{- end }}
+  labels: {{- include "reconciler.labels" $ | nindent 4 }}
+{{- if .rules }}
+rules: {{- toYaml .rules | nindent 2 }}
+{{- else }}
+roleRef:
+  apiGroup: {{ .roleRef.apiGroup }}
+  kind: {{ .roleRef.kind }}
+  name: {{ $name }}{{ trimPrefix "reconciler" .roleRef.name }}{{ $suffix }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $name }}
+    namespace: {{ quote $.Release.Namespace }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
