@@ -130,8 +130,6 @@ class ControlPlane:
             return
         policy = self.directory / "audit-policy.json"
         policy.write_text(json.dumps(audit.POLICY))
-        # A WebSocket exec then reaches the kubelet as it came, rather than as SPDY.
-        gates = ["--feature-gates=TranslateStreamCloseWebsocketRequests=false"]
         began = datetime.now(UTC)
         self._start(
             "kube-apiserver",
@@ -154,7 +152,6 @@ class ControlPlane:
             f"--audit-policy-file={policy}",
             f"--audit-log-path={self.audit.path}",
             "--audit-log-maxsize=1000000",  # Marks are offsets, so it must never rotate.
-            *(gates if self.at_least("1.30") else []),
             *self.apiserver_flags,
         ).wait_until(lambda: self._answers("/readyz", "/api/v1/namespaces/default"))
         self._starts.append((began, datetime.now(UTC)))

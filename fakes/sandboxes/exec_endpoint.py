@@ -3,8 +3,10 @@
     async with ExecEndpoint(kube, kubelet) as endpoint:
         endpoint.calls                         # Of (pod, container, command).
         endpoint.deaf = True                   # Containers ignore the command.
+        endpoint.exit_code = 1                 # The command fails, and so restarts nothing.
 
-Any command restarts the container, as `kill 1` would.
+Any command restarts the container, as `kill 1` would. tests/nodes/test_exec.py sends the same
+handshakes to this and to a real kubelet.
 """
 
 import json
@@ -12,10 +14,11 @@ from typing import NamedTuple, Self
 
 from aiohttp import web
 
-from fakes.cluster.kube import Kube
+from fakes.cluster.kube import Kube, Object
 from fakes.cluster.ports import LOOPBACK
 from fakes.kubelet import Kubelet
 
+_PROTOCOL = "v4.channel.k8s.io"
 _STATUS_CHANNEL = b"\x03"
 
 
@@ -29,6 +32,7 @@ class ExecEndpoint:
     def __init__(self, kube: Kube, kubelet: Kubelet) -> None:
         self.calls: list[Call] = []
         self.deaf = False
+        self.exit_code = 0
         self._kube = kube
         self._kubelet = kubelet
 
@@ -46,13 +50,36 @@ class ExecEndpoint:
 
     async def _exec(self, request: web.Request) -> web.StreamResponse:
         namespace, name, container = request.match_info.values()
+        if "*/*" not in request.headers.get("Accept", "*/*"):
+            raise web.HTTPNotAcceptable
+        if not request.query.keys() & {"input", "output", "error"}:
+            raise web.HTTPBadRequest(text="you must specify at least 1 of stdin, stdout, stderr")
         if (pod := await self._kube.get("Pod", name, namespace)) is None:
             raise web.HTTPNotFound
-        socket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
+        statuses = pod["status"].get("containerStatuses", [])
+        if not any(each["name"] == container and "running" in each["state"] for each in statuses):
+            raise web.HTTPInternalServerError(text=f"container not found ({container!r})")
+        if "command" not in request.query:
+            raise web.HTTPInternalServerError(text="missing required command")
+        socket = web.WebSocketResponse(protocols=[_PROTOCOL])
+        if not socket.can_prepare(request).protocol:
+            raise web.HTTPForbidden
         await socket.prepare(request)
+        await socket.send_bytes(b"\x01")  # An empty frame says that the streams are open.
         self.calls.append(Call(name, container, request.query.getall("command")))
-        if not self.deaf:
+        if not (self.deaf or self.exit_code):
             await self._kubelet.restart_container(pod, container, exit_code=143)
-        await socket.send_bytes(_STATUS_CHANNEL + json.dumps({"status": "Success"}).encode())
+        await socket.send_bytes(_STATUS_CHANNEL + json.dumps(_status(self.exit_code)).encode())
         await socket.close()
         return socket
+
+
+def _status(exit_code: int) -> Object:
+    if not exit_code:
+        return {"status": "Success"}
+    return {
+        "status": "Failure",
+        "message": f"command terminated with non-zero exit code: exit code {exit_code}",
+        "reason": "NonZeroExitCode",
+        "details": {"causes": [{"reason": "ExitCode", "message": str(exit_code)}]},
+    }

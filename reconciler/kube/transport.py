@@ -279,7 +279,8 @@ class Transport:
             try:
                 async with self._session.ws_connect(
                     self._locate(request),
-                    headers=await self._headers(request),
+                    # The kubelet answers 406 to a handshake that accepts only JSON.
+                    headers=await self._headers(request) | {"Accept": "*/*"},
                     protocols=[protocol],
                     **self._route,
                 ) as socket:

@@ -170,6 +170,31 @@ async def test_restart_recycles_a_pod_through_exec(kube, kubelet, site, start_se
         assert "outlived 2 restarts" in await site.event("a", "FailedRecyclePod")
 
 
+async def test_a_restart_that_fails_says_why(kube, kubelet, site, start_service):
+    await site.add_pool("a", buffer=(0, 2), size=(2, 2), strategy="Restart")
+    service = await start_service("sandboxes", "sandboxes-exec")
+
+    async def release(sandbox):
+        await site.add(sandbox, "a")
+        (name,) = await site.running(sandbox)
+        await site.delete(sandbox)
+
+        async def warned():
+            return [e for e in await site.events("a", "FailedRecyclePod") if name in e["message"]]
+
+        return name, (await eventually(warned))[0]["message"]
+
+    unreachable, message = await release("first")
+    assert "the WebSocket handshake was refused" in message
+    async with ExecEndpoint(kube, kubelet) as endpoint:
+        endpoint.exit_code = 1
+        failing, message = await release("second")
+        assert "exit code 1" in message
+    await service.idle()
+    assert await findings(service) >= {(unreachable, "RestartFailed"), (failing, "RestartFailed")}
+    assert await site.events("a", "PodRecycled") == []
+
+
 @pytest.mark.expects_forbidden
 async def test_restart_without_the_right_to_exec_deletes_the_pod(site, start_service):
     await start_service("sandboxes")

@@ -38,6 +38,7 @@ class RestartRecord(View, frozen=True):
     stay: str = ""
     last_retry_time: _Time | None = None
     retry_count: int = 0
+    last_error: str = ""
 
 
 class Action(enum.Enum):
@@ -56,6 +57,8 @@ class Verdict(NamedTuple):
     """To store before a restart."""
     containers: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
+    failed: bool = False
+    """The last restart command failed, as `why` says."""
 
 
 def restart_config(pool: Pool) -> RestartConfig:
@@ -130,11 +133,16 @@ def _restart(pod: Pod, config: RestartConfig, tenant: Tenant, now: datetime) -> 
     interval = durations.seconds(config.retry_interval)
     if record.last_retry_time:
         left = interval - (now - record.last_retry_time).total_seconds()
+        if left > 0 and record.last_error:
+            return Verdict(Action.WAIT, record.last_error, left, failed=True)
         if left > 0:
             return Verdict(Action.WAIT, "its containers are restarting", left)
     if record.retry_count >= max(1, config.max_retries):
-        return Verdict(Action.DELETE, f"its containers outlived {record.retry_count} restarts")
-    tried = msgspec.structs.replace(record, last_retry_time=now, retry_count=record.retry_count + 1)
+        outlived = f"its containers outlived {record.retry_count} restarts"
+        return Verdict(Action.DELETE, record.last_error or outlived)
+    tried = msgspec.structs.replace(
+        record, last_retry_time=now, retry_count=record.retry_count + 1, last_error=""
+    )
     return Verdict(
         Action.RESTART,
         seconds=interval,
@@ -142,6 +150,12 @@ def _restart(pod: Pod, config: RestartConfig, tenant: Tenant, now: datetime) -> 
         containers=tuple(n for n, id_ in record.containers.items() if running.get(n) == id_),
         command=config.restart_command or ("kill", "1"),
     )
+
+
+def with_error(record: str, error: str) -> str:
+    """A `Verdict.record`, once its attempt has failed."""
+    tried = msgspec.json.decode(record, type=RestartRecord)
+    return compact(msgspec.structs.replace(tried, last_error=error))
 
 
 def _record(pod: Pod) -> RestartRecord | None:

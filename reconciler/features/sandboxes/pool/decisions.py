@@ -158,6 +158,9 @@ def _findings(seen: Snapshot) -> Iterator[Finding]:
         yield invalid(pool.ref, problem)
     yield from map(paused, seen.stock[PodState.PAUSED])
     for pod, verdict in seen.returned:
-        if verdict.action is Action.WAIT:
+        if verdict.failed:
+            advice = "check restartCommand, and that `kubectl exec` reaches the pod"
+            yield Finding(pod.ref, State.WARNING, "RestartFailed", verdict.why, advice=advice)
+        elif verdict.action is Action.WAIT:
             message, advice = _goes_back(pool, "", verdict), "look at the pod if this lasts"
             yield Finding(pod.ref, State.WAITING, "Released", message, advice=advice)

@@ -4,6 +4,7 @@ from reconciler.features.sandboxes.allocation.recycling import Action
 from reconciler.features.sandboxes.allocation.stock import PodState
 from reconciler.features.sandboxes.restart import decisions
 from reconciler.features.sandboxes.restart.decisions import Snapshot
+from reconciler.features.sandboxes.restart.steps import ExecFailed
 from reconciler.features.sandboxes.stores import Stores
 from reconciler.kube import errors
 from reconciler.kube.objects import Key, now
@@ -55,6 +56,10 @@ class RestartController(Reconciler[Snapshot]):
                 ledger.reserve_for_deletion(pod)
                 ledger.on_change(pool.key)
                 return Applied(done=applied.done)
+            if failures := [str(e) for e in applied.failed.values() if isinstance(e, ExecFailed)]:
+                # The next attempt waits for `retryInterval`, not for the backoff.
+                failure = decisions.record_failure(snapshot, "; ".join(failures))
+                return await super().apply(snapshot, failure)
         if len(applied.done) == len(plan.steps):
             metrics.PODS.labels("restarted").inc()
             events.normal(pool, "PodRecycled", f"Restarting the containers of {pod.name}")

@@ -2,11 +2,14 @@
 
 import attrs
 
-from reconciler.features.sandboxes.allocation.recycling import Action, Verdict
+from reconciler.features.sandboxes.allocation.recycling import Action, Verdict, with_error
 from reconciler.features.sandboxes.restart.steps import Exec
 from reconciler.features.sandboxes.views import RESTART_RECORD, Pod, Pool
+from reconciler.kube.events import warning
 from reconciler.loop.plan import Plan
 from reconciler.loop.steps import Update
+
+_MAX_ERROR = 500
 
 
 @attrs.frozen(kw_only=True)
@@ -34,7 +37,25 @@ def decide(seen: Snapshot) -> Plan:
             reason="Restarting",
             message=f"container {name} gets the restart command",
             minor=True,
+            after=[record],
         )
         for name in verdict.containers
     ]
     return Plan(subjects=[pod], steps=[record, *restarts], recheck=verdict.seconds)
+
+
+def record_failure(seen: Snapshot, error: str) -> Plan:
+    """Say why the attempt failed, and keep that on the pod, where `status` reads it."""
+    pod, error = seen.pod, error[:_MAX_ERROR]
+    record = Update(
+        target=pod,
+        changes={
+            "metadata": {"annotations": {RESTART_RECORD: with_error(seen.verdict.record, error)}}
+        },
+        unchanged=False,  # The attempt itself has changed the pod.
+        reason="RestartFailed",
+        message=error,
+        minor=True,
+    )
+    event = warning(seen.pool, "FailedRecyclePod", f"Cannot restart {pod.name}: {error}")
+    return Plan(subjects=[pod], steps=[record], events=[event])
