@@ -24,6 +24,8 @@ from fakes.cluster.service import Services
 from fakes.cluster.wipe import wipe
 from fakes.kubelet import Kubelet
 
+collect_ignore = ["nodes"]  # They run only inside the namespaces of `tox -e nodes`.
+
 SERVICES = pytest.StashKey[Services]()
 
 

@@ -51,18 +51,23 @@ def program(name: str, version: str | None = None) -> Path:
             return supplied.absolute()
     match name:
         case "etcd":
-            prefix = _package("etcd", "3.4.16")
+            prefix = package("etcd", "3.4.16")
         case "kubectl":
-            prefix = _package("kubernetes-client", DEFAULT_VERSION)
+            prefix = package("kubernetes-client", DEFAULT_VERSION)
         case "helm":
-            prefix = _package("kubernetes-helm", version or HELM_VERSIONS[0])
+            prefix = package("kubernetes-helm", version or HELM_VERSIONS[0])
         case _:
-            prefix = _package("kubernetes-server", version or kube_version())
+            prefix = package("kubernetes-server", version or kube_version())
     return prefix / "bin" / name
 
 
-def _package(name: str, version: str) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reconciler"
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reconciler"
+
+
+def package(name: str, version: str) -> Path:
+    """The prefix in which a conda-forge package is installed."""
+    cache = cache_folder()
     prefix = cache / f"{name}-{version}"
     complete = prefix / ".complete"
     if complete.exists():

@@ -42,6 +42,9 @@ def _release(version: str) -> tuple[int, ...]:
 
 
 class ControlPlane:
+    host = LOOPBACK
+    service_network = "127.255.0.0/24"
+
     def __init__(
         self,
         version: str | None = None,
@@ -70,8 +73,9 @@ class ControlPlane:
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
             stack.callback(shutil.rmtree, self.directory, ignore_errors=True)
-            self._port, self._etcd, self._peer = (stack.enter_context(Port()) for _ in range(3))
-            self.url = f"https://{self._port.address}"
+            self._etcd, self._peer = (stack.enter_context(Port()) for _ in range(2))
+            self.port = self._choose_port(stack)
+            self.url = f"https://{self.host}:{self.port}"
             stack.callback(self._stop_all)
             if os.environ.get("KUBEBUILDER_ASSETS"):  # It may hold any version.
                 banner = subprocess.check_output(
@@ -134,9 +138,9 @@ class ControlPlane:
         self._start(
             "kube-apiserver",
             f"--etcd-servers=http://{self._etcd.address}",
-            f"--bind-address={LOOPBACK}",
-            f"--advertise-address={LOOPBACK}",
-            f"--secure-port={self._port.number}",
+            f"--bind-address={self.host}",
+            f"--advertise-address={self.host}",
+            f"--secure-port={self.port}",
             f"--tls-cert-file={self.cert_file}",
             f"--tls-private-key-file={self.key_file}",
             f"--token-auth-file={self.directory / 'tokens.csv'}",
@@ -144,7 +148,7 @@ class ControlPlane:
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={self.key_file}",
             f"--service-account-signing-key-file={self.key_file}",
-            "--service-cluster-ip-range=127.255.0.0/24",
+            f"--service-cluster-ip-range={self.service_network}",
             "--endpoint-reconciler-type=none",
             "--kubelet-preferred-address-types=InternalIP",
             "--allow-privileged",
@@ -188,7 +192,7 @@ class ControlPlane:
 
     def restart_controllers(self) -> None:
         """Make the garbage collector see new kinds now; by itself it looks every 30 s."""
-        self._start_client("kube-controller-manager", f"--controllers={CONTROLLERS}")
+        self._start_client("kube-controller-manager", *self._controller_flags())
 
     @contextlib.contextmanager
     def controllers_stopped(self) -> Iterator[None]:
@@ -201,6 +205,12 @@ class ControlPlane:
     def require_running(self) -> None:
         for process in self._running.values():
             process.require_running()
+
+    def _choose_port(self, stack: contextlib.ExitStack) -> int:
+        return stack.enter_context(Port()).number
+
+    def _controller_flags(self) -> list[str]:
+        return [f"--controllers={CONTROLLERS}"]
 
     def _start_client(self, name: str, *flags: str) -> None:
         if not self.controllers:
@@ -246,7 +256,7 @@ class ControlPlane:
     def _write_credentials(self) -> None:
         authority = trustme.CA()
         authority.cert_pem.write_to_path(self.ca_file)
-        serving = authority.issue_cert(LOOPBACK, "localhost")
+        serving = authority.issue_cert(self.host, "localhost")
         serving.cert_chain_pems[0].write_to_path(self.cert_file)
         serving.private_key_pem.write_to_path(self.key_file)
         (self.directory / "tokens.csv").write_text(
@@ -257,7 +267,7 @@ class ControlPlane:
 
     def _answers(self, *paths: str) -> bool:
         self._running["etcd"].require_running()
-        connection = http.client.HTTPSConnection(self._port.address, context=self.ssl_context())
+        connection = http.client.HTTPSConnection(self.host, self.port, context=self.ssl_context())
         token = self.tokens[audit.CONTROLLERS_USER]
         return all(_answers(connection, path, Authorization=f"Bearer {token}") for path in paths)
 

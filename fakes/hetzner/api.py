@@ -79,6 +79,7 @@ class FakeHetzner:
         self.requests: list[Request] = []
         self.rate_limit = 3600
         self.remaining = float(self.rate_limit)
+        self.host = "127.0.0.1"
         self.endpoint = ""
         self.after_write: Callable[[Request], Awaitable[bool]] | None = None
         """Awaited between a write and its answer. True loses the answer."""
@@ -91,8 +92,8 @@ class FakeHetzner:
         app.router.add_route("*", "/v1/{path:.*}", self._serve)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.endpoint = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
+        await web.TCPSite(self._runner, self.host, 0).start()
+        self.endpoint = f"http://{self.host}:{self._runner.addresses[0][1]}/v1"
         return self
 
     async def __aexit__(self, *_: object) -> None:
