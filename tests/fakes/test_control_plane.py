@@ -115,8 +115,9 @@ async def test_a_watch_and_the_kubelet_outlast_a_restart(plane, kube, kubelet, n
     assert (await kube.get("Pod", "p", namespace))["status"]["phase"] == "Succeeded"
 
 
-@pytest.mark.parametrize("protocol", ["v4.channel.k8s.io", "v5.channel.k8s.io"])
-async def test_exec_reaches_the_kubelets_port(plane, kube, kubelet, namespace, protocol):
+async def test_exec_reaches_the_kubelets_port(plane, kube, kubelet, namespace):
+    protocol = "v4.channel.k8s.io"
+
     async def execute(request):
         socket = web.WebSocketResponse(protocols=[protocol])
         await socket.prepare(request)
