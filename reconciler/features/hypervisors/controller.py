@@ -4,10 +4,11 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from reconciler.features.hypervisors import changes, decisions, views
+from reconciler.features.hypervisors import agents, changes, decisions, views
 from reconciler.features.hypervisors.decisions import Snapshot
 from reconciler.features.hypervisors.settings import HypervisorSettings
 from reconciler.features.hypervisors.views import Hypervisor, Node, Pod
+from reconciler.kube.managed_fields import managed_view
 from reconciler.kube.objects import Key, V, now, trimmed
 from reconciler.kube.selectors import Field, Selector
 from reconciler.loop.context import Context
@@ -47,13 +48,20 @@ class HypervisorReconciler(Reconciler[Snapshot]):
     async def observe(self, key: Key) -> Snapshot | None:
         if (node := self.nodes.get(key)) is None:
             return None
-        hypervisor, agents = self.hypervisors.get(key), None
+        hypervisor, running, managed = self.hypervisors.get(key), None, None
         if self._agent_namespaces and hypervisor and changes.is_offboarding(node, hypervisor):
             api, here = self.ctx.api, [Field("spec.nodeName", node.name)]
             pods = [
                 p for ns in self._agent_namespaces for p in await api.list(Pod, ns, fields=here)
             ]
-            agents = changes.running_agents(pods)
+            running = changes.running_agents(pods)
+            managed = await api.get(managed_view(views.HYPERVISORS), key)
         return Snapshot(
-            node=node, hypervisor=hypervisor, label_keys=self._label_keys, agents=agents, now=now()
+            node=node,
+            hypervisor=hypervisor,
+            label_keys=self._label_keys,
+            agents=running,
+            agent_namespaces=self._agent_namespaces,
+            condition_managers=agents.managers(managed) if managed else (),
+            now=now(),
         )

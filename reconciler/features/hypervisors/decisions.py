@@ -6,17 +6,21 @@ from datetime import datetime
 
 import attrs
 
-from reconciler.features.hypervisors import changes
-from reconciler.features.hypervisors.views import AGENT_PODS_EVICTED, Hypervisor, Node
+from reconciler.features.hypervisors import agents, changes
+from reconciler.features.hypervisors.views import (
+    AGENT_PODS_EVICTED,
+    FIELD_MANAGER,
+    Hypervisor,
+    Node,
+)
 from reconciler.kube import conditions
+from reconciler.kube.conditions import Condition
 from reconciler.kube.objects import JSON, Key, Meta
 from reconciler.loop.findings import Finding, State
 from reconciler.loop.plan import Plan
 from reconciler.loop.steps import Create, Step, Update, UpdateStatus
 from reconciler.words import clipped
 
-# Upstream's name. One that starts with `kubectl` would get the Hypervisor marked as tainted.
-_MANAGER = "hypervisor"
 _AGENT_POLL_SECONDS = 10
 _SHOWN = ("aggregates", "customTraits", "lifecycleEnabled", "skipTests", "maintenance")
 
@@ -29,7 +33,16 @@ class Snapshot:
     """The Node's labels that are copied."""
     agents: Sequence[Key] | None
     """The agent pods that still run; None unless the Node is being offboarded."""
+    agent_namespaces: Sequence[str] = ()
+    condition_managers: Sequence[str] = ()
+    """Of `AgentPodsEvicted`; read only while the Node is being offboarded."""
     now: datetime
+
+    @property
+    def foreign_false(self) -> Condition | None:
+        if self.hypervisor is None or self.agents is None:
+            return None
+        return agents.foreign_false(self.hypervisor, self.condition_managers, self.agent_namespaces)
 
 
 def decide(seen: Snapshot) -> Plan:
@@ -61,14 +74,16 @@ def _update(seen: Snapshot, hypervisor: Hypervisor) -> Iterator[Step]:
         yield Update(
             target=hypervisor,
             changes=patch,
-            manager=_MANAGER,
+            manager=FIELD_MANAGER,
             reason="OutOfSync",
             message="; ".join(words),
         )
 
 
 def _update_status(seen: Snapshot, hypervisor: Hypervisor, minor: bool = False) -> Iterator[Step]:
-    if status := changes.status_update(seen.node, hypervisor, seen.agents, seen.now):
+    # Even our own False must not replace another's, since we would raise it later.
+    running = None if seen.foreign_false else seen.agents
+    if status := changes.status_update(seen.node, hypervisor, running, seen.now):
         stored = hypervisor.status
         address = {name: value for name, value in status.items() if name == "internalIp"}
         words = _differences("status.", {"internalIp": stored.internal_ip}, address) + [
@@ -79,7 +94,7 @@ def _update_status(seen: Snapshot, hypervisor: Hypervisor, minor: bool = False) 
         yield UpdateStatus(
             target=hypervisor,
             status=status,
-            manager=_MANAGER,
+            manager=FIELD_MANAGER,
             reason="OutOfSync",
             message="; ".join(words),
             minor=minor,
@@ -96,7 +111,16 @@ def _held_back(seen: Snapshot, hypervisor: Hypervisor) -> Iterator[Finding]:
             f"maintenance is termination, so this is skipped: {skipped}",
             advice="nothing, unless the node is to stay: then set spec.maintenance to ha",
         )
-    if seen.agents:
+    if theirs := seen.foreign_false:
+        yield Finding(
+            hypervisor.ref,
+            State.WAITING,
+            "AgentPodsReportedElsewhere",
+            f"another controller set {AGENT_PODS_EVICTED}=False: {clipped(str(theirs))}",
+            advice="that controller raises it; if it has gone for good, remove the condition",
+            since=conditions.since(hypervisor.status.conditions, AGENT_PODS_EVICTED),
+        )
+    elif seen.agents:
         yield Finding(
             hypervisor.ref,
             State.WAITING,

@@ -26,6 +26,9 @@ COPIED_LABELS = (
 )
 OFFBOARDING = {"key": "kvm.cloud.sap/offboarding", "effect": "NoExecute"}
 
+# Upstream's name. One that starts with `kubectl` would get the Hypervisor marked as tainted.
+FIELD_MANAGER = "hypervisor"
+
 TERMINATING = "Terminating"
 EVICTING = "Evicting"
 AGENT_PODS_EVICTED = "AgentPodsEvicted"

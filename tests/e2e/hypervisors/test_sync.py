@@ -210,3 +210,27 @@ async def test_exactly_what_plan_predicts_changes(plane, kube, start_service, tm
         ("hypervisors", "d"),
     }
     assert (await service.cli("plan", "-f", file)).code == 0
+
+
+async def test_a_false_that_names_pods_beyond_our_namespaces_stands(kube, namespace, start_service):
+    offboarding = {"taints": [{"key": "kvm.cloud.sap/offboarding", "effect": "NoExecute"}]}
+    for name, where in (("theirs", "elsewhere"), ("ours", namespace)):
+        await kube.create(node(name) | {"spec": offboarding})
+        spec = {"maintenance": "termination"}
+        identity = {"apiVersion": "kvm.cloud.sap/v1", "kind": "Hypervisor"}
+        await kube.create(identity | {"metadata": {"name": name}, "spec": spec})
+        running = condition("AgentPodsEvicted", "False", "AgentPodsRunning")
+        running["message"] = f"1 agent pod(s) still running on node: {where}/nova"
+        status = {"status": {"conditions": [condition("Evicting", "False", "Done"), running]}}
+        path = f"/apis/kvm.cloud.sap/v1/hypervisors/{name}/status?fieldManager=hypervisor"
+        await kube.request("PATCH", path, status, content_type="application/merge-patch+json")
+    env = {"RECONCILER_HYPERVISORS_AGENT_NAMESPACES": namespace}
+    service = await start_service("hypervisors", env=env)
+
+    for name, status in (("theirs", "False"), ("ours", "True")):
+        await synced(kube, name)
+        assert (await conditions(kube, name))["AgentPodsEvicted"]["status"] == status
+    findings = (await service.cli("status", "-o", "json")).json()["features"][0]["findings"]
+    assert [(f["name"], f["reason"]) for f in findings] == [
+        ("theirs", "AgentPodsReportedElsewhere")
+    ]
