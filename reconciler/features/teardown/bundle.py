@@ -13,8 +13,8 @@ from reconciler.features.teardown.views import (
     BUNDLE_LABEL,
     COMPONENT,
     OPERATOR,
+    TARGET_FIELD,
     HiveConfig,
-    HiveSpec,
 )
 from reconciler.kube import kinds
 from reconciler.kube.manifests import BadManifest, Manifest, read_folder
@@ -97,7 +97,7 @@ def _load(
         pieces = json.JSONEncoder().iterencode([manifest.body for manifest in manifests])
         if any(size > MAX_BYTES for size in accumulate(map(len, pieces))):
             return f"{directory}: over the limit of {MAX_BYTES >> 20} MiB, as JSON"
-        return _render(manifests, HiveConfig(Meta(name, uid=uid), HiveSpec(target)))
+        return _render(manifests, HiveConfig(Meta(name, uid=uid), {TARGET_FIELD: target}))
     except BadManifest as error:
         return str(error)
 

@@ -31,6 +31,7 @@ from reconciler.loop.steps import Create, Delete, Step, Update
 from reconciler.words import some
 
 STOP_OPERATOR = f"scale {OPERATOR} to zero, and stop whatever would scale it back"
+MOVE_SETTINGS = "put their effect into Hive's manifests, and remove them from the HiveConfig"
 
 _ADVICE = {
     TARGET_NOT_READY: "provide what is missing, or put spec.targetNamespace back",
@@ -47,6 +48,16 @@ _FAILS_AS = {
 
 
 def decide(seen: Snapshot) -> Plan:
+    config, plan = seen.stored.config, _decide_move(seen)
+    if config.paused or not (ignored := status.unsupported(config)):
+        return plan
+    # Without a bundle, whatever deploys Hive may act on them.
+    state = State.REFUSED if seen.settings.bundle else State.WARNING
+    finding = Finding(config.ref, state, ignored.reason, ignored.message, advice=MOVE_SETTINGS)
+    return attrs.evolve(plan, findings=[*plan.findings, finding])
+
+
+def _decide_move(seen: Snapshot) -> Plan:
     config = seen.stored.config
     if config.paused:
         return Plan(subjects=[config])

@@ -6,10 +6,10 @@ from typing import ClassVar
 
 from reconciler.features.teardown import bundle, inventory, views
 from reconciler.features.teardown.controller import MoveReconciler
-from reconciler.features.teardown.decisions import STOP_OPERATOR
+from reconciler.features.teardown.decisions import MOVE_SETTINGS, STOP_OPERATOR
 from reconciler.features.teardown.settings import BUNDLE, TeardownSettings
 from reconciler.features.teardown.snapshot import operator_warning
-from reconciler.features.teardown.status import REMOVED_CONDITION
+from reconciler.features.teardown.status import REMOVED_CONDITION, UNSUPPORTED, unsupported
 from reconciler.features.teardown.views import (
     HIVE,
     HIVE_CONFIGS,
@@ -83,6 +83,8 @@ class Teardown(Feature[TeardownSettings]):
             checks = [Check(views.OPERATOR, "failed", warning, STOP_OPERATOR)]
         else:
             checks = [Check(views.OPERATOR, "ok", "it does not run")]
+        for ignored in filter(None, map(unsupported, self._move.configs)):
+            checks.append(Check("HiveConfig settings", "warning", ignored.message, MOVE_SETTINGS))
         if directory := self.settings.bundle:
             checks.append(await asyncio.to_thread(self._check_bundle, directory))
         return checks
@@ -103,9 +105,13 @@ class Teardown(Feature[TeardownSettings]):
     async def marks(cls, api: Client) -> Iterable[Mark]:
         with suppress(errors.KindAbsent):
             config = await api.get(HiveConfig, HIVE)
-            if config and conditions.find(stored := config.status.conditions, REMOVED_CONDITION):
-                undo = {"status": {"conditions": conditions.without(stored, REMOVED_CONDITION)}}
-                return [Mark(config, f"condition {REMOVED_CONDITION}", undo, "status")]
+            stored = config.status.conditions if config else ()
+            ours = [
+                each for each in (REMOVED_CONDITION, UNSUPPORTED) if conditions.find(stored, each)
+            ]
+            if config and ours:
+                undo = {"status": {"conditions": conditions.without(stored, *ours)}}
+                return [Mark(config, f"condition {' and '.join(ours)}", undo, "status")]
         return ()
 
 

@@ -13,6 +13,8 @@ from reconciler.words import some
 
 REMOVED_CONDITION = "FormerNamespacesRemoved"
 READY_CONDITION = "Ready"
+UNSUPPORTED = "UnsupportedSettings"
+"""A condition's type, and its reason."""
 
 REMOVED = "Removed"
 DRAINING = "Draining"
@@ -40,16 +42,31 @@ def progress(target: str, waiting: Mapping[str, Sequence[str]]) -> Condition:
     return Condition(REMOVED_CONDITION, "True", REMOVED, message)
 
 
+def unsupported(config: HiveConfig) -> Condition | None:
+    if not (names := config.unsupported):
+        return None
+    message = f"reconciler does not act on {', '.join(names)}"
+    return Condition(UNSUPPORTED, "True", UNSUPPORTED, message)
+
+
 def changes(config: HiveConfig, removed: Condition, now: datetime, *, bundled: bool) -> JSON:
     """The status fields to change. `Ready` is the deployer's, so ours only with a bundle."""
-    status, wanted = config.status, [removed]
+    status, ignored = config.status, unsupported(config)
+    wanted = [removed, ignored] if ignored else [removed]
     fields: JSON = {}
     if bundled:
-        wanted.append(_DEPLOYED if removed.holds else removed._replace(type=READY_CONDITION))
+        if not removed.holds:
+            ready = removed._replace(type=READY_CONDITION)
+        elif ignored:
+            ready = ignored._replace(type=READY_CONDITION, status="False")
+        else:
+            ready = _DEPLOYED
+        wanted.append(ready)
         generation = config.metadata.generation
-        if (status.observed_generation, status.config_applied) != (generation, removed.holds):
-            fields = {"observedGeneration": generation, "configApplied": removed.holds}
-    stored = conditions.updated(status.conditions, *wanted, now=now, touch="lastProbeTime")
+        if (status.observed_generation, status.config_applied) != (generation, ready.holds):
+            fields = {"observedGeneration": generation, "configApplied": ready.holds}
+    kept = status.conditions if ignored else conditions.without(status.conditions, UNSUPPORTED)
+    stored = conditions.updated(kept, *wanted, now=now, touch="lastProbeTime")
     return fields | {"conditions": stored} if stored != status.conditions else fields
 
 

@@ -1,8 +1,10 @@
 """The kinds that a move touches, what we read of them, and the keys that they carry."""
 
+import msgspec
+
 from reconciler.kube import kinds
 from reconciler.kube.conditions import Conditions
-from reconciler.kube.objects import PREFIX, Key, Object, Resource, View
+from reconciler.kube.objects import JSON, PREFIX, Key, Object, Resource, View
 from reconciler.kube.selectors import Selector
 
 HIVE_CONFIGS = Resource("hive.openshift.io/v1", "HiveConfig", "hiveconfigs", namespaced=False)
@@ -23,6 +25,7 @@ CONTROLLERS = "hive-controllers"
 OPERATOR = "hive-operator"
 TARGET_LABEL = "hive.openshift.io/target-namespace"
 COMPONENT = "hive.openshift.io/component"
+TARGET_FIELD = "targetNamespace"
 BUNDLE_LABEL = {PREFIX + "bundle": "hive"}
 
 LABELLED = Selector.of({TARGET_LABEL: "true"})
@@ -30,8 +33,11 @@ LABELLED = Selector.of({TARGET_LABEL: "true"})
 COMPONENTS = Selector.parse(f"{COMPONENT},{COMPONENT}!={OPERATOR}")
 
 
-class HiveSpec(View, frozen=True):
-    target_namespace: str = ""
+def _is_set(value: object) -> bool:
+    """Go clients store what is unset as false, or as something empty: `backup: {velero: {}}`."""
+    if isinstance(value, dict):
+        return any(map(_is_set, value.values()))
+    return value is not False and value not in (None, "", [])
 
 
 class HiveStatus(View, frozen=True):
@@ -42,12 +48,21 @@ class HiveStatus(View, frozen=True):
 
 class HiveConfig(Object, frozen=True):
     resource = HIVE_CONFIGS
-    spec: HiveSpec = HiveSpec()
+    spec: JSON = msgspec.field(default_factory=dict)
     status: HiveStatus = HiveStatus()
 
     @property
     def target(self) -> str:
-        return self.spec.target_namespace or "hive"
+        return str(self.spec.get(TARGET_FIELD) or "hive")
+
+    @property
+    def unsupported(self) -> list[str]:
+        """The settings that are set and that we do not act on: all but the target."""
+        return sorted(
+            f"spec.{name}"
+            for name, value in self.spec.items()
+            if name != TARGET_FIELD and _is_set(value)
+        )
 
 
 class DeploymentSpec(View, frozen=True):

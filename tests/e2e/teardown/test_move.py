@@ -337,3 +337,29 @@ async def test_a_move_survives_being_killed_after_every_fourth_write(plane, kube
         rule.remove()
         await moved(kube, "b", "a")
         assert kills >= 3
+
+
+@pytest.mark.slow
+async def test_a_setting_that_we_do_not_act_on_is_named_and_not_claimed(plane, kube, install):
+    service = await install()
+    unset = {"exportMetrics": False, "backup": {"velero": {}}, "disabledControllers": []}
+    spec = {"maintenanceMode": True, "logLevel": "debug", **unset}
+    edited = hive_config("a")
+    edited["spec"] |= spec
+    refusal = ("hive", "refused", "UnsupportedSettings")
+    assert refusal in gist(await planned(service, edited, token=await viewer_token(kube)))
+
+    async def is_ready(*expected):
+        assert await readiness(kube) == expected
+        stored = (await kube.get("HiveConfig", "hive"))["status"]["conditions"]
+        return {each["type"]: each["message"] for each in stored}
+
+    await kube.patch("HiveConfig", "hive", {"spec": spec})
+    said = await eventually(lambda: is_ready("False", "UnsupportedSettings", False))
+    assert said["UnsupportedSettings"].endswith("act on spec.logLevel, spec.maintenanceMode")
+    assert gist(await findings(service)) == {refusal}
+    await restart_in_silence(plane, service)
+
+    await kube.patch("HiveConfig", "hive", {"spec": {"maintenanceMode": False, "logLevel": None}})
+    said = await eventually(lambda: is_ready("True", "DeploymentSuccess", True))
+    assert "UnsupportedSettings" not in said

@@ -4,12 +4,12 @@ import pytest
 import yaml
 
 from reconciler.features.teardown import bundle
-from reconciler.features.teardown.views import HiveConfig, HiveSpec
+from reconciler.features.teardown.views import HiveConfig
 from reconciler.kube.manifests import BadManifest
 from reconciler.kube.objects import Meta
 from tests.e2e.teardown.builders import COMPONENT, EXAMPLE_BUNDLE, obj, workload
 
-CONFIG = HiveConfig(Meta("hive", uid="u1"), HiveSpec("b"))
+CONFIG = HiveConfig(Meta("hive", uid="u1"), {"targetNamespace": "b"})
 OBJECTS = [d for f in sorted(EXAMPLE_BUNDLE.iterdir()) for d in yaml.safe_load_all(f.read_text())]
 TEXT = yaml.safe_dump_all(OBJECTS)
 LIST = {"apiVersion": "v1", "kind": "List", "items": OBJECTS}
