@@ -10,10 +10,15 @@
         executor.hung = True                   # It answers no call.
 
 No process runs. A new task is `waiting` in the reply, and `running` from the next call on.
+
+A `preStart` hook runs inside the request that brings its task, and every other call waits for it.
+A hook whose command has `sleep N` takes that long, and one with `exit N` then ends so. If it fails
+or times out, or the caller hangs up, the task has failed for good.
 """
 
 import asyncio
 import json
+import re
 from collections.abc import Callable
 from typing import Self
 
@@ -36,7 +41,9 @@ class Executor:
     slow_to_stop: bool = False
     broken: bool = False
     hung: bool = False
+    in_hook: bool = False
     _stopping: set[str] = attrs.field(factory=set)
+    _busy: asyncio.Lock = attrs.field(factory=asyncio.Lock)
 
     def finish(self, exit_code: int = 0, message: str = "") -> None:
         ended = {"exitCode": exit_code, "message": message, "finishedAt": timestamp()}
@@ -54,12 +61,31 @@ class Executor:
             elif "waiting" in task["processStatus"]:
                 task["processStatus"] = {"running": {"startedAt": timestamp()}}
 
-    def set_tasks(self, wanted: list[Object]) -> bool:
-        """False if a task cannot start, because another is still active."""
+    async def _pre_start(self, task: Object) -> bool:
+        if not (hook := (task["process"].get("lifecycle") or {}).get("preStart")):
+            return True
+        script = " ".join(hook["exec"]["command"])
+        sleep, code = (re.search(rf"{word} ([\d.]+)", script) for word in ("sleep", "exit"))
+        self.in_hook, failure = True, "signal: killed"
+        try:
+            async with asyncio.timeout(max(0, hook.get("timeoutSeconds") or 0) or None):
+                await asyncio.sleep(float(sleep[1]) if sleep else 0)
+            failure = f"exit status {code[1]}" if code and int(code[1]) else ""
+        except TimeoutError:
+            failure = "timed out"
+        finally:
+            self.in_hook = False
+            if failure:
+                ended = {"exitCode": 1, "message": f"preStart hook failed: {failure}"}
+                self.tasks[task["name"]] = task | {"processStatus": {"terminated": ended}}
+        return not failure
+
+    async def set_tasks(self, wanted: list[Object]) -> bool:
+        """False if a task cannot start: another is still active, or its hook has failed."""
         self._stopping |= self.tasks.keys() - {task["name"] for task in wanted}
         for task in wanted:
             if task["name"] not in self.tasks:
-                if any(map(self._is_active, self.tasks)):
+                if any(map(self._is_active, self.tasks)) or not await self._pre_start(task):
                     return False
                 self.tasks[task["name"]] = task | {"processStatus": {"waiting": {}}}
                 self.started.append(task["name"])
@@ -72,14 +98,18 @@ class Executor:
         if self.broken and request.transport:
             request.transport.abort()
             return web.Response(status=503)
+        async with self._busy:
+            return await self._answer(request)
+
+    async def _answer(self, request: web.BaseRequest) -> web.Response:
         self._advance()
         if (request.method, request.path) == ("POST", "/setTasks"):
             try:
                 wanted = json.loads(await request.read())
             except ValueError:
                 return web.Response(status=400)
-            if not self.set_tasks(wanted):
-                return web.Response(status=500, text="another task is active")
+            if not await self.set_tasks(wanted):
+                return web.Response(status=500, text="the task cannot start")
         elif (request.method, request.path) != ("GET", "/getTasks"):
             return web.Response(status=404)
         return web.json_response(list(self.tasks.values()))

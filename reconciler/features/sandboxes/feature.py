@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
-from reconciler.features.sandboxes import views
+from reconciler.features.sandboxes import checkpoints, views
 from reconciler.features.sandboxes.allocation import assignment
 from reconciler.features.sandboxes.allocation.stock import PodState
 from reconciler.features.sandboxes.churn import excuse_deletions_by_users
@@ -27,7 +27,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.kinds import CONFIG_MAPS, JOBS, LEASES, PODS
 from reconciler.kube.objects import Key, metadata_view
 from reconciler.loop.context import Context
-from reconciler.loop.feature import READ, Feature, Mark, Right
+from reconciler.loop.feature import READ, Check, Feature, Mark, Right
 from reconciler.loop.findings import Finding, Progress
 from reconciler.loop.gates import first_blocker
 from reconciler.words import counted
@@ -127,6 +127,13 @@ class Sandboxes(Feature[SandboxSettings]):
             pods = scaling.count_pods(self._stores.ledger.stock(pool), revision, 0, 0)
             if pods.stale_ready or pods.stale_starting:
                 yield Progress(pool.ref, pods.ready, pods.idle)
+
+    async def check(self) -> Iterable[Check]:
+        stores = self._stores
+        if blocker := first_blocker([*stores.ledger_stores, stores.snapshots]):
+            return [Check("checkpoint providers and snapshot formats", "unknown", blocker)]
+        owners = (*stores.pools, *stores.sandboxes)
+        return list(checkpoints.preflight(owners, stores.pods, stores.snapshots))
 
     @classmethod
     async def marks(cls, api: Client) -> Iterable[Mark]:

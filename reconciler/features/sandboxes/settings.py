@@ -25,7 +25,7 @@ def _registry(text: str) -> str:
 
 def _image(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][-\w.:/@]*", text.strip(), re.ASCII):
-        raise ValueError("an image reference, such as opensandbox/image-committer:v0.1.0")
+        raise ValueError("an image reference, such as opensandbox/image-committer:v0.1.1")
     return text.strip()
 
 
@@ -51,7 +51,7 @@ class SandboxSettings(Settings):
     push_secret: str | None = setting("RECONCILER_SANDBOXES_SNAPSHOT_PUSH_SECRET", object_name)
     resume_pull_secret: str | None = setting("RECONCILER_SANDBOXES_RESUME_PULL_SECRET", object_name)
     committer_image: str = setting(
-        "RECONCILER_SANDBOXES_COMMITTER_IMAGE", _image, "opensandbox/image-committer:v0.1.0"
+        "RECONCILER_SANDBOXES_COMMITTER_IMAGE", _image, "opensandbox/image-committer:v0.1.1"
     )
     committer_pull_secret: str | None = setting(
         "RECONCILER_SANDBOXES_COMMITTER_PULL_SECRET", object_name

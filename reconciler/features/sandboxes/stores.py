@@ -30,7 +30,7 @@ def _trim_pod(pod: Pod) -> Pod:
     return trimmed(
         replace(pod, status=replace(pod.status, conditions=conditions)),
         labels=(views.POOL_NAME, views.POOL_REVISION, views.EVICT),
-        annotations=(views.RESTART_RECORD,),
+        annotations=(views.RESTART_RECORD, views.CHECKPOINT_PROVIDER),
     )
 
 

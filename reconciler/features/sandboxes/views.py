@@ -31,6 +31,8 @@ ALLOC_RELEASED = f"{GROUP}/alloc-released"
 ENDPOINTS = f"{GROUP}/endpoints"
 RESTART_CONFIG = f"{GROUP}/restart-config"
 RESTART_RECORD = f"{GROUP}/restart-record"
+CHECKPOINT_PROVIDER = f"{GROUP}/checkpoint-provider"
+EARLIER_RESTARTS = f"{PREFIX}earlier-restarts"
 REPLACE_LOST_PODS = f"{PREFIX}replace-lost-pods"
 FINISHED_TASKS = f"{PREFIX}finished-tasks"
 
@@ -177,6 +179,7 @@ class Image(View, frozen=True, omit_defaults=True):
 
 class SnapshotStatus(View, frozen=True):
     phase: str = ""
+    format: str = ""
     conditions: Conditions = ()
     source_pod_name: str = ""
     source_node_name: str = ""
@@ -212,10 +215,22 @@ class ContainerState(View, frozen=True):
     terminated: Terminated | None = None
 
 
+class LastExit(View, frozen=True):
+    exit_code: int = 0
+    reason: str = ""
+    finished_at: datetime | None = None
+
+
+class LastState(View, frozen=True):
+    terminated: LastExit | None = None
+
+
 class ContainerStatus(View, frozen=True):
     name: str = ""
     id: str = msgspec.field(default="", name="containerID")
     state: ContainerState = ContainerState()
+    last_state: LastState = LastState()
+    restart_count: int = 0
 
 
 class PodSpec(View, frozen=True):
@@ -256,6 +271,10 @@ class Pod(Object, frozen=True):
     @property
     def revision(self) -> str:
         return self.metadata.labels.get(POOL_REVISION, "")
+
+    @property
+    def restarts(self) -> int:
+        return sum(each.restart_count for each in self.status.container_statuses)
 
     @property
     def waiting_reasons(self) -> list[str]:

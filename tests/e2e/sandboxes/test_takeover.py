@@ -68,7 +68,7 @@ async def test_what_upstream_left_is_taken_over_whole_once_it_has_stopped(
         await kube.create(body)
 
     # Its tasks went to whichever pod had an address first.
-    executors[site.namespace, "a-one"].set_tasks([{"name": "tasks-1", "process": {}}])
+    await executors[site.namespace, "a-one"].set_tasks([{"name": "tasks-1", "process": {}}])
     both = (POOL_ALLOCATION, TASK_CLEANUP)
     await left("tasks", ["a-one", "a-two"], finalizers=both, taskTemplate=task())
     await left("legacy", ["a-legacy"], recorded=None)

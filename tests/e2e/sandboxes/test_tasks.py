@@ -113,6 +113,7 @@ async def test_a_silent_executor_delays_only_its_sandbox_and_costs_its_pod(
     await site.add("s", "a", taskTemplate=task())
     await site.until("s", phase="Pending", ready=1, taskUnknown=1)
     assert ("s", "TaskNotAccepted") in await findings(service)
+    assert f"Pod {pod} is ready, but" in await site.event("s", "TaskNotAccepted")
     executor(pod).broken = False
     await site.running("s", taskRunning=1)
 
@@ -142,3 +143,38 @@ async def test_a_paused_pod_outlasts_its_silent_executor(kube, site, executor, s
     await pause(kube, "Pod", pod, site.namespace, on=False)
     await site.gone("s")
     await site.gone(pod, "Pod")
+
+
+def hooked(script, **hook):
+    return task(lifecycle={"preStart": {"exec": {"command": ["sh", "-c", script]}, **hook}})
+
+
+@pytest.mark.slow
+async def test_a_pre_start_hook_is_waited_for_and_holds_up_nothing(
+    kube, site, executor, start_service
+):
+    await start_service("sandboxes", env=QUICK)
+    hooks = {
+        "slow": hooked("sleep 5", timeoutSeconds=30),
+        "braked": hooked("sleep 5"),
+        "endless": hooked("sleep 3600"),
+        "late": hooked("sleep 3600", timeoutSeconds=1),
+        "broken": hooked("exit 3"),
+    }
+    for name, hook in hooks.items():
+        await site.add(name, template=template(), taskTemplate=hook)
+    await eventually(lambda: executor("braked-0").in_hook)
+    await pause(kube, "BatchSandbox", "braked", site.namespace)
+    await site.until("endless", phase="Pending", ready=1)
+
+    for name, cause in (("late", "timed out"), ("broken", "exit status 3")):
+        await site.until(name, taskFailed=1, taskLastErrorMessage=f"preStart hook failed: {cause}")
+    await site.running("slow", taskRunning=1, taskFailed=0)
+    await eventually(lambda: executor("braked-0").started)
+    await pause(kube, "BatchSandbox", "braked", site.namespace, on=False)
+    await site.running("braked", taskRunning=1, taskFailed=0)
+
+    assert executor("endless-0").in_hook
+    assert await site.events("endless", "TaskNotAccepted") == []
+    await site.remove("endless")
+    assert executor("endless-0").started == []

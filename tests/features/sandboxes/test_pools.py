@@ -155,6 +155,7 @@ def restarting(container_id="old", seconds_ago=0, **changes):
 
 
 RESTART = pool(strategy="Restart")
+ZERO_RETRIES = pool(strategy="Restart", annotations={RESTART_CONFIG: '{"maxRetries": 0}'})
 
 
 @pytest.mark.parametrize(
@@ -173,6 +174,8 @@ RESTART = pool(strategy="Restart")
         (restarting(seconds_ago=30), RESTART, Action.RESTART),
         (restarting(seconds_ago=29, retryCount=3), RESTART, Action.WAIT),
         (restarting(seconds_ago=30, retryCount=3), RESTART, Action.DELETE),
+        (restarting(seconds_ago=30, retryCount=2), ZERO_RETRIES, Action.RESTART),
+        (restarting(seconds_ago=30, retryCount=3), ZERO_RETRIES, Action.DELETE),
         (restarting("new"), RESTART, Action.DONE),
         (restarting("new", id="other"), RESTART, Action.RESTART),
         (restarting("new", stay="0"), RESTART, Action.RESTART),

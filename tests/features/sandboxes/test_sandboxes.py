@@ -5,7 +5,7 @@ import pytest
 
 from reconciler.features.sandboxes import templates
 from reconciler.features.sandboxes.pacing import at_once
-from reconciler.features.sandboxes.sandbox import pause, status
+from reconciler.features.sandboxes.sandbox import crashes, pause, status
 from reconciler.features.sandboxes.sandbox.pause import Action, PauseInputs
 from reconciler.features.sandboxes.sandbox.status import TaskReport, Transition
 from reconciler.features.sandboxes.snapshot import jobs
@@ -61,6 +61,59 @@ def test_the_phase(before, pods, phase, reason):
     assert [each["reason"] for each in found["conditions"]] == ([reason] if reason else [])
 
 
+def restarted(name, at, ready=True):
+    last = {"terminated": {"exitCode": 137, "finishedAt": at.isoformat()}}
+    statuses = [{"name": "sandbox", "restartCount": 2, "lastState": last}]
+    return pod(name, ready=ready, status={"containerStatuses": statuses})
+
+
+@pytest.mark.parametrize(
+    ("stored", "pods", "phase", "reason"),
+    [
+        ("CrashLoopBackOff", [pod()], "Succeed", "PodsReady"),
+        ("ErrImagePull", [pod(), pod("q", ready=False)], "Succeed", "PodsReady"),
+        ("CrashLoopBackOff", [], "Failed", "CrashLoopBackOff"),
+        ("ErrImagePull", [pod("q"), STUCK], "Failed", "ErrImagePull"),
+        ("CrashLoopBackOff", [pod(), restarted("q", NOW, False)], "Failed", "CrashLoopBackOff"),
+        ("CrashLoopBackOff", [STUCK, pod("q", status=FAILED)], "Failed", "PodFailed"),
+        ("ContainerFailed", [pod()], "Failed", "ContainerFailed"),
+    ],
+)
+def test_failed_is_final_only_after_a_terminal_failure(stored, pods, phase, reason):
+    failure = {"type": "PodFailed", "status": "True", "reason": stored}
+    found = next_status(sandbox(status={"phase": "Failed", "conditions": [failure]}), pods)
+    assert (found["phase"], [each["reason"] for each in found["conditions"]]) == (phase, [reason])
+
+
+def test_a_crash_loop_does_not_fail_a_sandbox_that_has_been_saved():
+    box = sandbox(status={"phase": "Pausing"})
+    found = status.next_status(box, [STUCK], Transition("Paused"), ACCEPTED, (), NOW)
+    assert found["phase"] == "Paused"
+
+
+@pytest.mark.parametrize(
+    ("noted", "days", "reported"),
+    [("", 1, "2 restarts"), ({"p": 1}, 1, "1 restart"), ({"p": 2}, 1, ""), ("[", -1, "")],
+)
+def test_restarts_count_from_the_allocation(noted, days, reported):
+    box = sandbox(annotations={"reconciler.internal/earlier-restarts": noted})
+    found = crashes.since_allocation(box, [restarted("p", NOW + timedelta(days=days))])
+    assert "".join(each.message.partition(" in ")[0] for each in found) == reported
+
+
+@pytest.mark.parametrize(
+    ("lifecycle", "seconds"),
+    [
+        (None, 0),
+        ({"postStop": {"timeoutSeconds": 9}}, 0),
+        ({"preStart": {"timeoutSeconds": 30}}, 30),
+        *(({"preStart": {"timeoutSeconds": unset}}, 1800) for unset in (None, 0, -1)),
+    ],
+)
+def test_how_long_a_hook_is_waited_for(lifecycle, seconds):
+    assert processes.hook_seconds({"lifecycle": lifecycle}) == seconds
+
+
 def test_a_new_sandbox_gets_a_status_only_with_something_to_report():
     assert next_status(sandbox(), []) is None
     noted = next_status(sandbox(), [], notes=[status.condition("PoolAllocationPending", "r", "m")])
@@ -104,6 +157,7 @@ def test_three_tasks_are_counted(states, released, stored, counters):
     [
         ({"taskTemplate": "run"}, "taskTemplate must be an object"),
         ({"taskTemplate": {"spec": {}}}, "process"),
+        ({"taskTemplate": task(lifecycle={"preStart": {"timeoutSeconds": "5"}})}, "preStart"),
         ({"taskTemplate": task("a", 1)}, r"command\[1\]"),
         ({"taskTemplate": task(), "shardTaskPatches": {}}, "must be a list"),
         (
@@ -200,6 +254,38 @@ def test_the_pause_handshake(taken, expected):
     assert taken == expected
 
 
+def provided(provider):
+    return [pod(annotations={"sandbox.opensandbox.io/checkpoint-provider": provider})]
+
+
+VM = snapshot("Succeed", format="qemu-v1")
+PROVIDER, FORMAT = "UnsupportedCheckpointProvider", "UnsupportedSnapshotFormat"
+
+
+@pytest.mark.parametrize(
+    ("taken", "expected"),
+    [
+        (step("Succeed", True, None, provided(" RootFS")), (Action.NONE, "Pausing", True, [])),
+        *((step("Succeed", True, None, provided(p)), refused(PROVIDER)) for p in ("qemu", "new")),
+        (step("Pausing", True, None, provided("qemu")), refused(PROVIDER, "Succeed")),
+        (step("Pausing", True, SAVED, provided("qemu")), refused(PROVIDER, "Succeed")),
+        (step("Pausing", True, VM), GOES_ON),
+        (step("Succeed", True, VM), refused(FORMAT)),
+        (step("Succeed", None, VM), ACKNOWLEDGED),
+        *((step(phase, False, VM), refused(FORMAT)) for phase in ("Paused", "Failed")),
+        (step("Resuming", False, VM, []), refused(FORMAT, "Paused")),
+        (step("Resuming", False, VM, [pod(ready=False)]), GOES_ON),
+        (step("Resuming", False, VM), (Action.NONE, "Succeed", True, [])),
+        (
+            step("Paused", False, snapshot("Succeed", format="rootfs-v1")),
+            (Action.NONE, "Resuming", True, []),
+        ),
+    ],
+)
+def test_other_providers_and_formats_lose_nothing(taken, expected):
+    assert taken == expected
+
+
 IMAGES = [{"containerName": "sandbox", "imageUri": "r.test/s:1", "imageDigest": "sha256:0"}]
 
 
@@ -243,6 +329,7 @@ def test_the_commit_job():
     limits = {"backoffLimit": 3, "activeDeadlineSeconds": 600, "ttlSecondsAfterFinished": 300}
     assert (job["metadata"]["name"], job["spec"]) == ("s-pause-commit", limits)
     assert (spec["nodeName"], spec["imagePullSecrets"]) == ("n", [{"name": "pull"}])
+    assert commit["image"] == "opensandbox/image-committer:v0.1.1"
     assert commit["args"] == ["p", "default", "sandbox:r.test/s:1"]
     assert {each["name"]: each["value"] for each in commit["env"]} == {
         "CONTAINERD_SOCKET": "/var/run/containerd/containerd.sock",

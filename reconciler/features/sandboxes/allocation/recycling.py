@@ -21,13 +21,16 @@ from reconciler.features.sandboxes.views import (
 )
 from reconciler.kube.objects import View
 
+_DEFAULT_RETRIES = 3
+
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class RestartConfig(View, frozen=True):
     blacklist: frozenset[str] | None = None
     retry_interval: str = "30s"
-    max_retries: Annotated[int, msgspec.Meta(ge=0)] = 3
+    max_retries: Annotated[int, msgspec.Meta(ge=0)] = 0
+    """Zero means the default, as it does upstream."""
     restart_command: tuple[str, ...] | None = None
 
 
@@ -137,7 +140,7 @@ def _restart(pod: Pod, config: RestartConfig, tenant: Tenant, now: datetime) -> 
             return Verdict(Action.WAIT, record.last_error, left, failed=True)
         if left > 0:
             return Verdict(Action.WAIT, "its containers are restarting", left)
-    if record.retry_count >= max(1, config.max_retries):
+    if record.retry_count >= (config.max_retries or _DEFAULT_RETRIES):
         outlived = f"its containers outlived {record.retry_count} restarts"
         return Verdict(Action.DELETE, record.last_error or outlived)
     tried = msgspec.structs.replace(

@@ -154,7 +154,7 @@ class SandboxController(Reconciler[Snapshot]):
     async def apply(self, snapshot: Snapshot, plan: Plan) -> Applied:
         sandbox, events = snapshot.sandbox, self.ctx.events
         if sandbox.paused or snapshot.record.error:
-            self.forget(sandbox.key)
+            self._executors.suspend(sandbox.key)
         applied = await super().apply(snapshot, plan)
         reporting.record_creates(events, sandbox, applied)
         for step, error in applied.failed.items():

@@ -7,7 +7,7 @@ import attrs
 from reconciler.features.sandboxes import templates, views
 from reconciler.features.sandboxes.allocation import record
 from reconciler.features.sandboxes.reporting import invalid
-from reconciler.features.sandboxes.sandbox import findings, pause, status
+from reconciler.features.sandboxes.sandbox import crashes, findings, pause, status
 from reconciler.features.sandboxes.sandbox.pause import Action, PauseInputs
 from reconciler.features.sandboxes.sandbox.snapshot import Snapshot
 from reconciler.features.sandboxes.sandbox.status import TaskReport, Transition
@@ -51,11 +51,14 @@ def decide(seen: Snapshot) -> Plan:
 
     first = _assign(seen) or _write_record(seen)
     plan = Plan(steps=[first]) if first else _run(seen, runs)
+    crashed = list(crashes.since_allocation(sandbox, seen.pods))
+    said += findings.of_crashes(sandbox, crashed)
+    warnings = [] if first else [*_warnings(seen), *_crash_warnings(seen, crashed)]
     return attrs.evolve(
         plan,
         subjects=[sandbox],
         findings=[*said, *findings.of_spec(seen), *findings.of_supply(seen), *plan.findings],
-        events=[*_rejection(seen), *(() if first else _warnings(seen)), *plan.events],
+        events=[*_rejection(seen), *warnings, *plan.events],
         recheck=_ASSIGN_SECONDS if seen.needs_a_pool_chosen else plan.recheck,
     )
 
@@ -103,6 +106,26 @@ def _warnings(seen: Snapshot) -> list[Event]:
     return [warning(seen.sandbox, reason, message) for reason, message in said if message]
 
 
+def _crash_warnings(seen: Snapshot, crashed: Sequence[crashes.Crash]) -> list[Event]:
+    return [
+        warning(seen.sandbox, crashes.RESTARTED, message, occasion=f"{pod.uid}/{pod.restarts}")
+        for pod, message in crashed
+    ]
+
+
+def _task_warnings(
+    seen: Snapshot, runs: Sequence[ExecutorState], report: TaskReport
+) -> list[Event]:
+    """For a sandbox that would be running by now, if only an executor took its task."""
+    if report.accepted or seen.sandbox.phase not in (Phase.PENDING, Phase.RESUMING):
+        return []
+    for run in runs:
+        if run.refusal and (pod := run.request.pod).ready:
+            message = f"Pod {pod.name} is ready, but its executor takes no task: {run.refusal}"
+            return [warning(seen.sandbox, "TaskNotAccepted", message, occasion=pod.uid)]
+    return []
+
+
 def _assign(seen: Snapshot) -> Step | None:
     if not (seen.choice and (name := seen.choice.pool)):
         return None
@@ -123,7 +146,8 @@ def _write_record(seen: Snapshot) -> Step | None:
     if pool and seen.granted:
         pods = record.extended(seen.record, set(seen.replaceable), seen.granted)
         metadata = {
-            "annotations": record.allocated(sandbox, pool.name, pods),
+            "annotations": record.allocated(sandbox, pool.name, pods)
+            | crashes.noted(sandbox, seen.granted_restarts),
             "finalizers": seen.finalizers(views.POOL_ALLOCATION),
         }
         return Allocate(
@@ -181,7 +205,7 @@ def _run(seen: Snapshot, runs: Sequence[ExecutorState]) -> Plan:
     return Plan(
         steps=[*_follow(seen, runs), *pods.steps, *(() if unasked else rest.steps)],
         findings=[*pods.findings, *waits, *rest.findings],
-        events=rest.events,
+        events=[*_task_warnings(seen, runs, report), *rest.events],
         recheck=rest.recheck,
         retry=pods.retry or rest.retry,
     )

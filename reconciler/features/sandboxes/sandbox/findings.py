@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from reconciler.features.sandboxes import views
+from reconciler.features.sandboxes import checkpoints, views
 from reconciler.features.sandboxes.reporting import invalid, not_ready
-from reconciler.features.sandboxes.sandbox import pause, status
+from reconciler.features.sandboxes.sandbox import crashes, pause, status
 from reconciler.features.sandboxes.sandbox.snapshot import Snapshot
 from reconciler.features.sandboxes.sandbox.status import Transition
 from reconciler.features.sandboxes.tasks.executors import ExecutorState
@@ -50,6 +50,12 @@ def of_pods(seen: Snapshot, runs: Sequence[ExecutorState]) -> Iterator[Finding]:
             )
 
 
+def of_crashes(sandbox: Sandbox, crashed: Sequence[crashes.Crash]) -> Iterator[Finding]:
+    advice = "if its work depends on what was lost, recreate the sandbox"
+    for crash in crashed:
+        yield about(sandbox, State.WARNING, crashes.RESTARTED, crash.message, advice=advice)
+
+
 def of_deletion(seen: Snapshot) -> Iterator[Finding]:
     sandbox, message, advice = seen.sandbox, "", "look at its pods"
     if views.TASK_CLEANUP in sandbox.metadata.finalizers:
@@ -83,7 +89,10 @@ def of_spec(seen: Snapshot) -> Iterator[Finding]:
         yield about(sandbox, State.REFUSED, "FewerReplicas", message, advice=advice)
     for type_ in (status.POD_FAILED, status.PAUSE_FAILED, status.RESUME_FAILED):
         if stored := conditions.read(sandbox.conditions, type_):
-            advice = "recreate it" if type_ == status.POD_FAILED else _ASK_AGAIN
+            advice = _ASK_AGAIN
+            if type_ == status.POD_FAILED:
+                recovers = status.may_recover(sandbox)
+                advice = "it goes on once the pod is ready again" if recovers else "recreate it"
             yield about(sandbox, State.REFUSED, type_, str(stored), advice=advice, condition=type_)
 
 
@@ -141,6 +150,8 @@ def of_tasks(seen: Snapshot, *, starting: bool, withheld: bool) -> Iterator[Find
     sandbox = seen.sandbox
     if seen.processes and sandbox.phase == Phase.PENDING and any(p.ready for p in seen.pods):
         reason, message = "TaskNotAccepted", "no executor has accepted a task"
+        if any(run.hook for run in seen.answers.values()):
+            message += ", since a preStart hook is still running"
     elif starting or withheld:
         reason, message = "TaskStarting", "its status follows once its task executors have answered"
     else:
@@ -163,6 +174,10 @@ def of_pause(seen: Snapshot, transition: Transition) -> Iterator[Finding]:
         yield about(sandbox, State.REFUSED, added.type, str(added), advice=_ASK_AGAIN)
     snapshot = Ref(views.SNAPSHOTS, pause.snapshot_key(sandbox))
     phases = () if transition.add else (sandbox.phase, transition.phase)
+    if Phase.PAUSING in phases and (problem := checkpoints.format_problem(seen.pause_snapshot)):
+        advice = "only OpenSandbox's controller can finish this pause"
+        yield about(sandbox, State.HELD, checkpoints.UNSUPPORTED_FORMAT, problem, advice=advice)
+        return
     if Phase.PAUSING in phases:
         reason, advice = "Pausing", "look at the snapshot's Job if this lasts"
         message = f"stops its task, waits for {snapshot}, and gives up its pod"

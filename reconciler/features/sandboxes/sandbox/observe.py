@@ -80,6 +80,8 @@ def observe(
     presumed_held = filter(is_its_own, ledger.held_by(sandbox) if found.error else ())
     has_tasks = sandbox.spec.task_template is not None and not invalid.tasks
     served = not stores.snapshots.absent
+    granted = ledger.granted(sandbox)
+    granted_pods = (ledger.pool_pod(sandbox.sibling(name)) for name in granted)
     seen = Snapshot(
         sandbox=sandbox,
         now=at,
@@ -90,7 +92,8 @@ def observe(
         binding=bound,
         pool=pool,
         choice=choice,
-        granted=ledger.granted(sandbox),
+        granted=granted,
+        granted_restarts={pod.name: pod.restarts for pod in granted_pods if pod and pod.restarts},
         short=ledger.short(sandbox),
         room=ledger.room(pool) if pool else 0,
         slots=slots,

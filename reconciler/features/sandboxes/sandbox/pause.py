@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from reconciler.features.sandboxes import merge, templates, views
+from reconciler.features.sandboxes import checkpoints, merge, templates, views
 from reconciler.features.sandboxes.allocation import record
 from reconciler.features.sandboxes.sandbox import status
 from reconciler.features.sandboxes.sandbox.status import PAUSE_FAILED, RESUME_FAILED, Transition
@@ -77,7 +77,23 @@ def refusal(sandbox: Sandbox, inputs: PauseInputs) -> Condition | None:
     ):
         if applies:
             return status.condition(PAUSE_FAILED, reason, message)
-    return _name_taken(sandbox, inputs)
+    return (
+        _foreign_provider(inputs)
+        or _name_taken(sandbox, inputs)
+        or _foreign_format(inputs.snapshot, PAUSE_FAILED)
+    )
+
+
+def _foreign_provider(inputs: PauseInputs) -> Condition | None:
+    if problem := checkpoints.provider_problem(inputs.pods):
+        return status.condition(PAUSE_FAILED, checkpoints.UNSUPPORTED_PROVIDER, problem)
+    return None
+
+
+def _foreign_format(snapshot: SandboxSnapshot | None, type_: str) -> Condition | None:
+    if problem := checkpoints.format_problem(snapshot):
+        return status.condition(type_, checkpoints.UNSUPPORTED_FORMAT, problem)
+    return None
 
 
 def _name_taken(sandbox: Sandbox, inputs: PauseInputs) -> Condition | None:
@@ -105,7 +121,10 @@ def _next(sandbox: Sandbox, inputs: PauseInputs) -> PauseDecision:
     if phase == Phase.RESUMING:
         return _resuming(sandbox, inputs)
     saved = snapshot is not None and snapshot.status.phase == SnapshotPhase.READY
+    foreign = _foreign_format(snapshot, RESUME_FAILED)
     if asked is False:
+        if foreign and phase in (Phase.PAUSED, Phase.FAILED):
+            return PauseDecision(transition=Transition(add=(foreign,)))
         resume = Transition(Phase.RESUMING, clear=(RESUME_FAILED,))
         if phase == Phase.PAUSED:
             return PauseDecision(transition=resume)
@@ -117,9 +136,8 @@ def _next(sandbox: Sandbox, inputs: PauseInputs) -> PauseDecision:
         if snapshot:
             return PauseDecision(Action.DELETE_SNAPSHOT, _UNACKNOWLEDGED)
         return PauseDecision(transition=Transition(Phase.PAUSING, clear=(PAUSE_FAILED,)))
-    return PauseDecision(
-        Action.DELETE_SNAPSHOT if phase == Phase.RUNNING and saved else Action.NONE
-    )
+    used_up = phase == Phase.RUNNING and saved and not foreign
+    return PauseDecision(Action.DELETE_SNAPSHOT if used_up else Action.NONE)
 
 
 def pod_not_found(message: str = "the sandbox's pod is gone") -> PauseDecision:
@@ -135,6 +153,11 @@ def _pausing(sandbox: Sandbox, inputs: PauseInputs) -> PauseDecision:
     has_pod = any(not pod.deleting for pod in inputs.pods)
     if taken := _name_taken(sandbox, inputs):
         return PauseDecision(transition=Transition(Phase.RUNNING, add=(taken,)))
+    if checkpoints.format_problem(snapshot):
+        # OpenSandbox's controller began this pause, and the VM may be frozen: only it can go on.
+        return PauseDecision(transition=_UNACKNOWLEDGED)
+    if (snapshot is None or snapshot.finished) and (refused := _foreign_provider(inputs)):
+        return PauseDecision(transition=Transition(Phase.RUNNING, add=(refused,)))
     if snapshot is None or snapshot.deleting or not snapshot.finished:
         if not has_pod and not spec.pool_ref and record.read(sandbox).present:
             return pod_not_found("spec.poolRef was cleared before the snapshot was taken")
@@ -178,17 +201,18 @@ def _resuming(sandbox: Sandbox, inputs: PauseInputs) -> PauseDecision:
         )
     if snapshot.status.phase != SnapshotPhase.READY:
         return back("SnapshotNotReady", f"snapshot not ready: phase={snapshot.status.phase}")
+    if (problem := checkpoints.format_problem(snapshot)) and not pods:
+        return back(checkpoints.UNSUPPORTED_FORMAT, problem)
     failures = (
         status.pod_failure(pods, started=True),
         status.pod_failure(pods, started=True, type_=RESUME_FAILED, during=" during resume"),
     )
     if any(failures):
         return PauseDecision(transition=Transition(Phase.FAILED, add=tuple(filter(None, failures))))
-    return (
-        PauseDecision(transition=done)
-        if ready and inputs.task_accepted
-        else PauseDecision(Action.RESTORE, _UNACKNOWLEDGED)
-    )
+    if ready and inputs.task_accepted:
+        return PauseDecision(transition=done)
+    # A pod that OpenSandbox's controller made from another format is only waited for.
+    return PauseDecision(Action.NONE if problem else Action.RESTORE, _UNACKNOWLEDGED)
 
 
 def snapshot_body(sandbox: Sandbox) -> JSON:

@@ -5,12 +5,12 @@ from datetime import datetime
 
 import attrs
 
-from reconciler.features.sandboxes import views
+from reconciler.features.sandboxes import checkpoints, views
 from reconciler.features.sandboxes.allocation import binding, record
 from reconciler.features.sandboxes.allocation.assignment import Choice
 from reconciler.features.sandboxes.allocation.binding import Binding
 from reconciler.features.sandboxes.allocation.record import Record
-from reconciler.features.sandboxes.sandbox.status import TaskReport
+from reconciler.features.sandboxes.sandbox.status import TaskReport, may_recover
 from reconciler.features.sandboxes.settings import SandboxSettings
 from reconciler.features.sandboxes.status_writer import StatusSchema
 from reconciler.features.sandboxes.tasks import results
@@ -49,6 +49,8 @@ class Snapshot:
     """For `poolRef: "*"`. None if there is nothing to choose, or its template cannot be matched."""
     granted: Sequence[str]
     """The pods that the ledger has set aside for this very version of the sandbox."""
+    granted_restarts: Mapping[str, int]
+    """The restart counts of those of them that have restarted."""
     short: int
     """How many pods it needs beyond those."""
     room: int
@@ -122,7 +124,9 @@ class Snapshot:
     @property
     def runs_template(self) -> bool:
         """Whether missing pods are created. A resume decides that for itself."""
-        stopped = self.sandbox.phase == Phase.FAILED
+        # With a pause snapshot, the template may not name the saved images yet.
+        final = not may_recover(self.sandbox) or self.pause_snapshot is not None
+        stopped = self.sandbox.phase == Phase.FAILED and final
         return not self.pooled and self.active and not (self.template_problem or stopped)
 
     @property
@@ -186,9 +190,9 @@ class Snapshot:
             return []
         # Once the snapshot exists the task has been stopped, and the containers may be frozen.
         pausing = sandbox.phase == Phase.PAUSING
-        if not sandbox.deleting and (
-            sandbox.phase == Phase.PAUSED or (pausing and self.pause_snapshot)
-        ):
+        # A pause that will be refused must not stop the task either.
+        left_alone = pausing and (self.pause_snapshot or checkpoints.provider_problem(self.pods))
+        if not sandbox.deleting and (sandbox.phase == Phase.PAUSED or left_alone):
             return []
         return [
             TaskRequest(replica, pod, stop)
@@ -257,7 +261,8 @@ class Snapshot:
             if sandbox.deleting or not sandbox.spec.pool_ref:
                 gone.add(POOL_ALLOCATION)
             if not sandbox.spec.pool_ref:
-                annotations = {n: None for n in record.ANNOTATIONS if n in sandbox.annotations}
+                of_pool = (*record.ANNOTATIONS, views.EARLIER_RESTARTS)
+                annotations = {name: None for name in of_pool if name in sandbox.annotations}
         patch: JSON = {"annotations": annotations} if annotations else {}
         if gone.intersection(finalizers):
             patch["finalizers"] = [name for name in finalizers if name not in gone]

@@ -79,10 +79,28 @@ def pod_failure(
     failed = {pod.name: why for pod in pods if (why := failure_reason(pod, started=started))}
     if not failed:
         return None
-    reason = Counter(failed.values()).most_common(1)[0][0]
+    # A terminal failure goes first, since the stored reason says whether `Failed` is final.
+    terminal = [why for why in failed.values() if why not in _STUCK]
+    reason = Counter(terminal or failed.values()).most_common(1)[0][0]
     sample = next(name for name, why in failed.items() if why == reason)
     share = f"{len(failed)}/{len(pods)} observed pods failed{during}"
     return condition(type_, reason, f"{share}; primary reason={reason}; sample pod={sample}")
+
+
+def may_recover(sandbox: Sandbox) -> bool:
+    """Whether it is `Failed` only for something that the kubelet keeps retrying."""
+    failure = conditions.read(sandbox.conditions, POD_FAILED)
+    return sandbox.phase == Phase.FAILED and failure is not None and failure.reason in _STUCK
+
+
+def _has_recovered(pods: Sequence[Pod]) -> bool:
+    # Between two crashes a container has no waiting reason, so that alone proves nothing.
+    between_crashes = (p.restarts and not (p.ready or p.deleting or p.finished) for p in pods)
+    return (
+        any(pod.ready for pod in pods)
+        and not any(between_crashes)
+        and not pod_failure(pods, started=True)
+    )
 
 
 def next_status(
@@ -100,8 +118,15 @@ def next_status(
     ready = sum(pod.ready for pod in pods)
     phase = transition.phase or sandbox.phase
     started = phase not in (Phase.NEW, Phase.PENDING)
-    if phase not in (Phase.FAILED, Phase.RESUMING) and (
-        failure := pod_failure(pods, started=started)
+    clear = transition.clear
+    if transition.phase is None and may_recover(sandbox):
+        if terminal := pod_failure(pods, started=False):
+            added.append(terminal)
+        elif _has_recovered(pods):
+            phase, clear = Phase.RUNNING, (*clear, POD_FAILED, RESUME_FAILED)
+    elif phase not in (Phase.FAILED, Phase.RESUMING) and (
+        # The pod of a sandbox that becomes `Paused` is saved, and is being deleted.
+        failure := pod_failure(pods, started=started and phase != Phase.PAUSED)
     ):
         phase = Phase.FAILED
         added.append(failure)
@@ -117,7 +142,7 @@ def next_status(
         "ready": ready,
         **(tasks.counters or {state.value: stored.get(state, 0) for state in TaskState}),
         "phase": str(phase),
-        "conditions": _conditions(sandbox.conditions, added, transition.clear, now),
+        "conditions": _conditions(sandbox.conditions, added, clear, now),
         "observedGeneration": generation,
     }
     if transition.acknowledge:

@@ -6,7 +6,7 @@ from datetime import datetime
 import attrs
 import msgspec
 
-from reconciler.features.sandboxes import views
+from reconciler.features.sandboxes import checkpoints, views
 from reconciler.features.sandboxes.settings import REGISTRY, SandboxSettings
 from reconciler.features.sandboxes.snapshot import jobs
 from reconciler.features.sandboxes.snapshot.steps import CheckSource
@@ -46,6 +46,10 @@ def decide(seen: Snapshot) -> Plan:
     subject = seen.subject
     if subject.deleting:
         return _clean_up(seen)
+    if problem := checkpoints.format_problem(subject):
+        reason, advice = checkpoints.UNSUPPORTED_FORMAT, "only OpenSandbox's controller can use it"
+        left_alone = Finding(subject.ref, State.REFUSED, reason, problem, advice=advice)
+        return Plan(subjects=[subject], findings=[left_alone])
     steps: list[Step] = []
     if SNAPSHOT_CLEANUP not in subject.metadata.finalizers:
         message = "gets the finalizer that removes its Jobs"
@@ -154,6 +158,8 @@ def _start(seen: Snapshot) -> Plan:
         recorded = msgspec.structs.replace(
             subject, status=msgspec.convert(source.status, views.SnapshotStatus)
         )
+    if problem := checkpoints.provider_problem([pod]):
+        return fail(seen, checkpoints.UNSUPPORTED_PROVIDER, problem)
     if seen.commit is None:
         steps += [
             CheckSource(target=subject, pod_uid=pod.uid),

@@ -6,6 +6,9 @@ known; it is woken when that changes.
 
 A call that hangs keeps its socket until it times out, so there are two lanes. An executor that does
 not answer promptly is moved to the slow lane, where it holds up only others like it.
+
+An executor runs a `preStart` hook inside the request that brings the task, and kills the hook if we
+hang up. Such a call may take half an hour, so it has a third lane, and no round waits for it.
 """
 
 import asyncio
@@ -20,7 +23,7 @@ import attrs
 from reconciler.features.sandboxes import metrics
 from reconciler.features.sandboxes.settings import SandboxSettings
 from reconciler.features.sandboxes.tasks import protocol
-from reconciler.features.sandboxes.tasks.processes import Processes
+from reconciler.features.sandboxes.tasks.processes import Processes, hook_seconds
 from reconciler.features.sandboxes.tasks.protocol import ProcessStatus, Task
 from reconciler.features.sandboxes.tasks.results import Result, TaskState
 from reconciler.features.sandboxes.views import Pod, Sandbox
@@ -31,12 +34,14 @@ from reconciler.telemetry import traces
 from reconciler.telemetry.logs import log
 
 _STOP_POLL_SECONDS = 0.5
-# Each call takes a file descriptor. Both lanes together leave half of the usual soft limit, 1024.
+# Each call takes a file descriptor. Three lanes leave a quarter of the usual soft limit, 1024.
 _CALLS_PER_LANE = 256
 _CALLS_PER_SANDBOX = 128
 _STARTS_PER_TURN = 32
 _PROMPT_SECONDS = 0.25
 _SLOW_LANE_SECONDS = 30
+# An executor may not be listening yet when its pod turns ready. About 10 s at the default poll.
+_ROUNDS_BEFORE_WARNING = 4
 _MAX_MESSAGE = 1024
 
 
@@ -66,6 +71,11 @@ class ExecutorState:
     abandoned: bool = False
     """It was to stop, and has not answered for too long."""
     error: str = ""
+    failed_rounds: int = 0
+    refusal: str = ""
+    """Why it has not accepted its task, once that has lasted for several rounds."""
+    hook: asyncio.Task[None] | None = None
+    """The call that is waiting for its `preStart` hook."""
     failing_since: float = math.inf
     due: float = -math.inf
     slow_until: float = -math.inf
@@ -75,8 +85,15 @@ class ExecutorState:
     def over(self) -> bool:
         return self.stopped or self.abandoned if self.request.stop else self.result is not None
 
+    def count_failure(self) -> None:
+        if self.error and not self.accepted:
+            self.failed_rounds += 1
+            if self.failed_rounds >= _ROUNDS_BEFORE_WARNING:
+                self.refusal = self.error
+
     def news(self) -> tuple[object, ...]:
-        return self.state, self.accepted, self.tried, self.over, bool(self.error)
+        failing = bool(self.error), bool(self.refusal)
+        return self.state, self.accepted, self.tried, self.over, failing
 
 
 @attrs.define(eq=False)
@@ -104,6 +121,7 @@ class Executors:
         self._new: asyncio.Queue[_SandboxTasks] = asyncio.Queue()
         self._fast_lane = FairLimiter(_CALLS_PER_LANE)
         self._slow_lane = FairLimiter(_CALLS_PER_LANE)
+        self._hook_lane = FairLimiter(_CALLS_PER_LANE)
         self._starting = asyncio.Semaphore(_STARTS_PER_TURN)
         self._building = asyncio.Lock()
 
@@ -132,11 +150,20 @@ class Executors:
                 tasks.changed.set()
             run.request = request
             tasks.runs[request.pod.uid] = run
+        _hang_up(run for uid, run in before.items() if tasks.runs.get(uid) is not run)
         tasks.processes, tasks.finished = processes, frozenset(finished)
 
     def dismiss(self, key: Key) -> None:
-        if (tasks := self._followed.pop(key, None)) and tasks.worker:
-            tasks.worker.cancel()
+        if tasks := self._followed.get(key):
+            _hang_up(tasks.runs.values())
+        self.suspend(key)
+
+    def suspend(self, key: Key) -> None:
+        """Start no more calls, but let the hooks that are running finish."""
+        if tasks := self._followed.pop(key, None):
+            tasks.runs = {}
+            if tasks.worker:
+                tasks.worker.cancel()
 
     def answers(self, sandbox: Sandbox) -> dict[str, ExecutorState]:
         """By pod uid. They are the live states, valid only until the next suspension."""
@@ -148,20 +175,20 @@ class Executors:
     async def run(self) -> None:
         async with (
             protocol.new_session() as self._session,
-            asyncio.TaskGroup() as workers,
+            asyncio.TaskGroup() as self._workers,
         ):
             while True:
                 tasks = await self._new.get()
                 if self._followed.get(tasks.sandbox.key) is tasks:
-                    tasks.worker = workers.create_task(self._poll(tasks))
+                    tasks.worker = self._workers.create_task(self._poll(tasks))
 
     async def _poll(self, tasks: _SandboxTasks) -> None:
         clock = asyncio.get_running_loop().time
         while True:
             tasks.changed.clear()
-            if due := [run for run in tasks.runs.values() if not run.over and run.due <= clock()]:
+            if due := [run for run in _to_poll(tasks) if run.due <= clock()]:
                 await self._round(tasks, due)
-            soonest = min((run.due for run in tasks.runs.values() if not run.over), default=None)
+            soonest = min((run.due for run in _to_poll(tasks)), default=None)
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(soonest and max(soonest, clock())):
                     await tasks.changed.wait()
@@ -182,6 +209,7 @@ class Executors:
         now, poll = asyncio.get_running_loop().time(), self._settings.task_poll
         for run in runs:
             run.tried = True
+            run.count_failure()
             run.due = now + (min(poll, _STOP_POLL_SECONDS) if run.request.stop else poll)
             if run.request.stop and now - run.failing_since >= self._settings.task_stop_timeout:
                 run.abandoned = not run.request.pod.paused  # Giving up would delete it.
@@ -203,9 +231,22 @@ class Executors:
             if run.task is None or not (process := processes[run.task]):
                 return
         task = {"name": f"{tasks.sandbox.name}-{run.task}", "process": process}
-        if (listed := await self._call(tasks, run, [task])) is not None:
-            run.accepted = True
-            _note(tasks.sandbox, run, listed)
+        if seconds := hook_seconds(process):
+            run.hook = self._workers.create_task(self._send_with_hook(tasks, run, task, seconds))
+        else:
+            _note_sent(tasks.sandbox, run, await self._call(tasks, run, [task]))
+
+    async def _send_with_hook(
+        self, tasks: _SandboxTasks, run: ExecutorState, task: JSON, seconds: int
+    ) -> None:
+        key = tasks.sandbox.key
+        async with self._hook_lane.slot(key.namespace, key.name):
+            await self._wait_for_turn()
+            _note_sent(tasks.sandbox, run, await self._request(tasks, run, [task], seconds))
+        run.hook = None
+        run.count_failure()
+        tasks.changed.set()
+        self._wake(key)
 
     async def _call(
         self, tasks: _SandboxTasks, run: ExecutorState, body: list[JSON] | None
@@ -230,7 +271,7 @@ class Executors:
             await asyncio.sleep(0)
 
     async def _request(
-        self, tasks: _SandboxTasks, run: ExecutorState, body: list[JSON] | None
+        self, tasks: _SandboxTasks, run: ExecutorState, body: list[JSON] | None, hook: int = 0
     ) -> list[Task] | None:
         pod, clock = run.request.pod, asyncio.get_running_loop().time
         method, path = ("GET", "/getTasks") if body is None else ("POST", "/setTasks")
@@ -242,7 +283,7 @@ class Executors:
             # Polls would drown every other span.
             trace = traces.child_span if body is None else traces.span
             with trace(f"{method} {path}", {"namespace": pod.namespace, "name": pod.name}):
-                listed = await protocol.call(self._session, pod.status.ip, method, path, body)
+                listed = await protocol.call(self._session, pod.status.ip, method, path, body, hook)
         except errors.WriteRefused:
             return None
         except protocol.NO_ANSWER as error:
@@ -259,6 +300,17 @@ class Executors:
         return listed
 
 
+def _to_poll(tasks: _SandboxTasks) -> list[ExecutorState]:
+    """An executor answers nothing while it runs a hook."""
+    return [run for run in tasks.runs.values() if not (run.over or run.hook)]
+
+
+def _hang_up(runs: Iterable[ExecutorState]) -> None:
+    for run in runs:
+        if run.hook:
+            run.hook.cancel()
+
+
 async def _for_each(
     runs: list[ExecutorState], call: Callable[[ExecutorState], Awaitable[None]]
 ) -> None:
@@ -270,6 +322,12 @@ async def _for_each(
             await call(run)
 
     await asyncio.gather(*(work() for _ in runs[:_CALLS_PER_SANDBOX]))
+
+
+def _note_sent(sandbox: Sandbox, run: ExecutorState, listed: list[Task] | None) -> None:
+    if listed is not None:
+        run.accepted = True
+        _note(sandbox, run, listed)
 
 
 def _note(sandbox: Sandbox, run: ExecutorState, listed: list[Task]) -> bool:

@@ -10,10 +10,22 @@ from reconciler.features.sandboxes.pacing import Work
 from reconciler.features.sandboxes.views import InvalidSpec, Sandbox, SandboxSpec
 from reconciler.kube.objects import JSON, View
 
+# How long upstream waits for a hook that sets no timeout.
+_DEFAULT_HOOK_SECONDS = 30 * 60
+
 
 class _Variable(View, frozen=True):
     name: str
     value: str = ""
+
+
+class _Hook(View, frozen=True):
+    timeout_seconds: int | None = None
+
+
+class _Lifecycle(View, frozen=True):
+    pre_start: _Hook | None = None
+    post_stop: _Hook | None = None
 
 
 class _Process(View, frozen=True):
@@ -21,6 +33,7 @@ class _Process(View, frozen=True):
     args: tuple[str, ...] | None = None
     env: tuple[_Variable, ...] | None = None
     working_dir: str | None = None
+    lifecycle: _Lifecycle | None = None
 
 
 class _Spec(View, frozen=True):
@@ -56,6 +69,14 @@ def _process(template: Any, field: str) -> JSON:
         raise InvalidSpec(f"{field} gives no valid task: {error}") from None
     process: JSON = template["spec"]["process"]
     return process if timeout is None else process | {"timeoutSeconds": timeout}
+
+
+def hook_seconds(process: JSON) -> int:
+    """How long its `preStart` hook may run; 0 if it has none."""
+    lifecycle = msgspec.convert(process.get("lifecycle") or {}, _Lifecycle)
+    if lifecycle.pre_start is None:
+        return 0
+    return max(0, lifecycle.pre_start.timeout_seconds or 0) or _DEFAULT_HOOK_SECONDS
 
 
 def check(sandbox: Sandbox) -> Work[None]:

@@ -30,16 +30,24 @@ class Task(View, frozen=True):
 def new_session() -> aiohttp.ClientSession:
     # A connection kept for each of thousands of pods would use up our file descriptors.
     connector = aiohttp.TCPConnector(limit=0, force_close=True)
-    return aiohttp.ClientSession(connector=connector, auto_decompress=False)
+    # Each call has its own deadline; aiohttp's default of five minutes would cut a hook short.
+    return aiohttp.ClientSession(
+        connector=connector, auto_decompress=False, timeout=aiohttp.ClientTimeout()
+    )
 
 
 async def call(
-    session: aiohttp.ClientSession, ip: str, method: str, path: str, body: list[JSON] | None
+    session: aiohttp.ClientSession,
+    ip: str,
+    method: str,
+    path: str,
+    body: list[JSON] | None,
+    hook_seconds: int = 0,
 ) -> list[Task]:
     """The executor's tasks. Raises one of `NO_ANSWER`."""
     url = URL.build(scheme="http", host=ip, port=_PORT, path=path)
     async with (
-        asyncio.timeout(_CALL_SECONDS),
+        asyncio.timeout(hook_seconds + _CALL_SECONDS),
         session.request(
             method, url, json=body, allow_redirects=False, skip_auto_headers=["Accept-Encoding"]
         ) as response,
