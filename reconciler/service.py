@@ -15,7 +15,7 @@ from reconciler.kube.transport import flow
 from reconciler.loop import lease
 from reconciler.loop.election import Elector, LeadershipLost
 from reconciler.loop.reporter import Reporter
-from reconciler.settings import BadSettings
+from reconciler.settings import BadSettings, Target
 from reconciler.telemetry import endpoints, lag, metrics, traces
 from reconciler.telemetry.endpoints import Probe
 from reconciler.telemetry.logs import log
@@ -24,11 +24,15 @@ from reconciler.wiring import Configuration, Runtime, assemble, connect
 _EVENT_FLUSH_SECONDS = 1
 
 
-async def run(configuration: Configuration, env: Mapping[str, str]) -> int:
+async def run(configuration: Configuration, env: Mapping[str, str], target: Target) -> int:
     """The exit code."""
     settings = configuration.service
-    credentials = await Credentials.load(env)
-    traces.configure(configuration.traces)
+    credentials = await Credentials.load(env, target=target)
+    log.info("connecting", cluster=str(credentials))
+    if ignored := credentials.selection.ignored:
+        log.warning("ignoring kubeconfig fields, as kubectl does", fields=ignored)
+    for problem in traces.configure(configuration.traces):
+        log.warning("ignoring an OpenTelemetry setting", problem=problem)
     if configuration.unknown:
         log.warning("ignoring unknown variables", variables=configuration.unknown)
     async with (

@@ -43,6 +43,16 @@ class Secret:
     value: str = attrs.field(repr=False)
 
 
+class Target(NamedTuple):
+    """The cluster that the command line chooses. Empty is what kubectl would choose."""
+
+    kubeconfig: str = ""
+    context: str = ""
+
+
+DEFAULT_TARGET = Target()
+
+
 @attrs.frozen
 class _Rejected:
     problem: str

@@ -42,9 +42,6 @@ def test_durations_read_as_kubernetes_users_type_them(text, seconds):
         ("RECONCILER_NAMESPACE", "a/b"),
         ("RECONCILER_HYPERVISORS_SELECTOR", "a in (b"),
         ("RECONCILER_HYPERVISORS_AGENT_NAMESPACES", "a,B"),
-        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", "collector:4318"),
-        ("OTEL_TRACES_EXPORTER", "zipkin"),
     ],
 )
 def test_a_wrong_value_names_its_variable_and_what_it_accepts(name, value):
@@ -74,6 +71,26 @@ def test_case_is_ignored_and_empty_means_the_default():
 def test_tracing_needs_an_endpoint_and_can_be_switched_off(env, enabled):
     endpoint = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1"}
     assert read(TraceSettings, endpoint | env).enabled is enabled
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "enabled"),
+    [
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json", True),
+        ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "thrift", True),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "collector:4318", False),
+        ("OTEL_TRACES_EXPORTER", "zipkin", True),
+        ("OTEL_TRACES_EXPORTER", "otlp,console", True),
+        ("OTEL_TRACES_EXPORTER", "console,none", False),
+        ("OTEL_SDK_DISABLED", "0", True),
+    ],
+)
+def test_an_unknown_opentelemetry_value_is_a_warning_and_counts_as_unset(name, value, enabled):
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1", name: value}
+    traces = Configuration.read(env, serving=True).traces
+    (warning,) = traces.warnings()
+    assert warning.startswith(name)
+    assert (traces.enabled, traces.grpc) == (enabled, False)
 
 
 def test_every_wrong_variable_gets_one_line_and_the_exit_code_is_2():
@@ -129,7 +146,7 @@ main(["run"])
             command, env=env, cwd=ROOT, capture_output=True, text=True, timeout=60
         )
     assert result.returncode == 2
-    (line,) = result.stderr.splitlines()
+    _connecting, line = result.stderr.splitlines()
     assert "has no ClientSession._retry_connection" in line
 
 

@@ -4,6 +4,7 @@ import click
 
 from reconciler import __version__
 from reconciler.cli import check, plan, release, run, status
+from reconciler.cli.options import with_target
 from reconciler.telemetry import logs
 
 
@@ -16,5 +17,6 @@ def main(ctx: click.Context) -> None:
         logs.configure("error", "console")  # What a command cannot read is part of its output.
 
 
+with_target(main)
 for command in (run.run, status.status, plan.plan, check.check, release.release):
-    main.add_command(command)
+    main.add_command(with_target(command))

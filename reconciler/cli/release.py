@@ -4,7 +4,7 @@ import os
 
 import click
 
-from reconciler.cli.options import only_features
+from reconciler.cli.options import only_features, target
 from reconciler.cli.running import finish
 
 
@@ -18,4 +18,4 @@ def release(only: tuple[str, ...], dry_run: bool) -> None:
     """
     from reconciler.commands import release as command
 
-    finish(lambda: command.run(os.environ, only, dry_run=dry_run))
+    finish(lambda: command.run(os.environ, target(), only, dry_run=dry_run))

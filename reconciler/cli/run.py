@@ -5,6 +5,7 @@ import os
 
 import click
 
+from reconciler.cli.options import target
 from reconciler.cli.running import finish
 from reconciler.telemetry import logs
 
@@ -23,6 +24,6 @@ def run() -> None:
         configuration.require_a_feature()
         logs.configure(configuration.service.log_level, configuration.service.log_format)
         gc.freeze()
-        return await service.run(configuration, os.environ)
+        return await service.run(configuration, os.environ, target())
 
     finish(serve)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import uvloop
 
+from reconciler.cli.options import target
 from reconciler.kube.errors import Failure
 from reconciler.kube.objects import Key
 from reconciler.settings import BadSettings
@@ -40,7 +41,7 @@ def inspect(
     from reconciler.commands.session import open_session
 
     async def within_session() -> int:
-        async with open_session(os.environ, deployment, only) as session:
+        async with open_session(os.environ, deployment, only, target()) as session:
             return await work(session)
 
     finish(within_session)

@@ -5,14 +5,13 @@ from contextlib import suppress
 
 from reconciler import features
 from reconciler.commands import output
-from reconciler.commands.session import REQUEST_SECONDS
+from reconciler.commands.session import REQUEST_SECONDS, choose_cluster
 from reconciler.kube import errors
 from reconciler.kube.client import Client, unguarded
-from reconciler.kube.credentials import Credentials
 from reconciler.kube.objects import Key, now
 from reconciler.loop.feature import Mark
 from reconciler.loop.lease import Lease
-from reconciler.settings import ServiceSettings, read
+from reconciler.settings import ServiceSettings, Target, read
 from reconciler.wiring import connect
 
 # One patch outdates an object's other marks, so an object with several takes a round for each.
@@ -63,10 +62,12 @@ async def _release(api: Client, name: str, *, dry_run: bool) -> bool:
     return dry_run or not any(mark.undo for mark in marks)
 
 
-async def run(env: Mapping[str, str], only: Collection[str], *, dry_run: bool) -> int:
+async def run(
+    env: Mapping[str, str], target: Target, only: Collection[str], *, dry_run: bool
+) -> int:
     """For every feature, on or off: switching one off is when its marks are in the way."""
     settings = read(ServiceSettings, env, serving=False)
-    credentials = await Credentials.load(env)
+    credentials = await choose_cluster(env, target)
     names = [name for name in features.SWITCHES if not only or name in only]
     clean = True
     async with connect(credentials, timeout=REQUEST_SECONDS, compress=True) as api:

@@ -11,7 +11,7 @@ from reconciler.commands.deployment import read_deployment
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.objects import Key
 from reconciler.loop.findings import Finding
-from reconciler.settings import BadSettings
+from reconciler.settings import DEFAULT_TARGET, BadSettings, Target
 from reconciler.wiring import Configuration, Runtime, assemble, connect
 
 REQUEST_SECONDS = 60
@@ -46,13 +46,25 @@ def _configure(env: Mapping[str, str], only: Collection[str], hint: str) -> Conf
     return attrs.evolve(configuration, features=chosen)
 
 
+async def choose_cluster(env: Mapping[str, str], target: Target) -> Credentials:
+    """Says which it is on standard error, before anything is sent there."""
+    credentials = await Credentials.load(env, target=target)
+    output.warn(f"cluster: {credentials}")
+    for field in credentials.selection.ignored:
+        output.warn(f"kubeconfig: ignoring {field}, as kubectl does")
+    return credentials
+
+
 @asynccontextmanager
 async def open_session(
-    env: Mapping[str, str], deployment: Key | None, only: Collection[str] = ()
+    env: Mapping[str, str],
+    deployment: Key | None,
+    only: Collection[str] = (),
+    target: Target = DEFAULT_TARGET,
 ) -> AsyncIterator[Session]:
     if deployment is None:
         configuration = _configure(env, only, ", or pass --from-deployment NAMESPACE/NAME")
-    credentials = await Credentials.load(env)
+    credentials = await choose_cluster(env, target)
     async with connect(credentials, timeout=REQUEST_SECONDS, compress=True) as api:
         account = None
         if deployment is not None:
@@ -62,4 +74,4 @@ async def open_session(
             configuration = _configure(deployed.env, only, f" in Deployment {deployment}")
             account = deployed.service_account
         async with assemble(configuration, api, credentials.namespace, serving=False) as runtime:
-            yield Session(runtime, credentials.namespace, account, configuration.unknown)
+            yield Session(runtime, credentials.context_namespace, account, configuration.unknown)

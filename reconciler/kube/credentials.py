@@ -1,116 +1,141 @@
-"""Which cluster we talk to, and as whom: `KUBECONFIG`, else the pod's, else `~/.kube/config`."""
+"""Which cluster we talk to, and as whom: the same as kubectl would, kept up to date."""
 
 import asyncio
+import functools
 import math
 import os
-import ssl
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
 
-import yaml
+import attrs
 from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import load_incluster_config, load_kube_config
+from kubernetes_asyncio.config import ConfigException, load_incluster_config
+from yarl import URL
 
-from reconciler.settings import BadSettings
+from reconciler.kube import exec_plugin, kubeconfig
+from reconciler.kube.identity import Identity, identity, needs_plugin
+from reconciler.kube.kubeconfig import Cluster, Selection, Unusable, User
+from reconciler.kube.proxies import proxy_for
+from reconciler.settings import DEFAULT_TARGET, BadSettings, Target
 from reconciler.telemetry.logs import log
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _REREAD_SECONDS = 60
-_PLUGIN_SECONDS = 30
-
-Reload = Callable[[Configuration], Awaitable[object]]
+_FAULTS = (Unusable, ConfigException, OSError)
 
 
+@attrs.define(repr=False)
 class Credentials:
-    def __init__(self, configuration: Configuration, namespace: str, reload: Reload) -> None:
-        self.configuration = configuration
-        self.namespace = namespace
-        self._reload = reload
-        self._header = _header(configuration)
-        self._read_at = time.monotonic()
-        self._reading = asyncio.Lock()
+    selection: Selection
+    """As at the start. Later reads renew the identity, but never change the server."""
+    proxy: URL | None
+    _select: Callable[[], Selection]
+    _env: Mapping[str, str]
+    _pod_namespace: str
+    identity: Identity = attrs.field(init=False)
+    _issued: tuple[User, exec_plugin.Issued] | None = attrs.field(init=False, default=None)
+    _read_at: float = attrs.field(init=False, default=-math.inf)
+    _expires_at: float = attrs.field(init=False, default=math.inf)
+    _renewal: asyncio.Task[None] | None = attrs.field(init=False, default=None)
 
     @classmethod
-    async def load(cls, env: Mapping[str, str], account: Path = SERVICE_ACCOUNT) -> Self:
-        configuration = Configuration()
+    async def load(
+        cls,
+        env: Mapping[str, str],
+        account: Path = SERVICE_ACCOUNT,
+        *,
+        target: Target = DEFAULT_TARGET,
+    ) -> Self:
         in_pod = bool(env.get("KUBERNETES_SERVICE_HOST"))
-        path = env.get("KUBECONFIG") or (None if in_pod else _default_path())
+        listed = [path for path in env.get("KUBECONFIG", "").split(os.pathsep) if path]
+        named = [target.kubeconfig] if target.kubeconfig else listed
+        paths = [*map(Path, named)] or [Path(env.get("HOME") or Path.home(), ".kube", "config")]
+        option = "--kubeconfig" if target.kubeconfig else "KUBECONFIG"
+        source = f"a usable kubeconfig at {os.pathsep.join(map(str, paths))!r}"
         try:
-            async with asyncio.timeout(_PLUGIN_SECONDS):
-                if path is None:
-                    reload, namespace = _from_pod(env, account), ""
-                    await reload(configuration)
-                else:
-                    reload, namespace = await _from_file(path, configuration)
-            if in_pod and (account / "namespace").exists():
-                namespace = (account / "namespace").read_text().strip()
-            # Fails now, by name, on what would otherwise fail inside the first request.
-            context = ssl.create_default_context(cafile=configuration.ssl_ca_cert or None)
-            if configuration.cert_file:
-                context.load_cert_chain(configuration.cert_file, configuration.key_file)
-        except Exception as error:
-            source = f"a usable kubeconfig at {path!r}" if path else "it, or a service account"
-            raise BadSettings([f"KUBECONFIG: expected {source}, but: {_why(error)}"]) from error
-        return cls(configuration, namespace or "default", reload)
+            try:
+                selection = kubeconfig.select(paths, target.context)
+                # By name, so that a later `use-context` does not move us.
+                select = functools.partial(kubeconfig.select, paths, selection.context)
+            except kubeconfig.NoContext:
+                if named or target.context or not in_pod:
+                    raise
+                source = "it, or a service account"
+                select = functools.partial(_of_pod, env, account)
+                selection = select()
+            file = account / "namespace"
+            namespace = file.read_text().strip() if in_pod and file.exists() else ""
+            loaded = cls(selection, proxy_for(selection.cluster, env), select, env, namespace)
+            await loaded._read(selection)
+        except _FAULTS as error:
+            raise BadSettings([f"{option}: expected {source}, but: {error}"]) from None
+        return loaded
 
-    async def header(self) -> str | None:
-        """The `Authorization` value. Tokens rotate, so it is read again every minute."""
-        if self._due():
-            async with self._reading:
-                if self._due():
-                    await self._read_again()
-        return self._header
+    @property
+    def namespace(self) -> str:
+        """Our own, which holds the Lease."""
+        return self._pod_namespace or self.selection.namespace or "default"
 
-    def rejected(self) -> None:
+    @property
+    def context_namespace(self) -> str:
+        """Where kubectl would put an object that names no namespace."""
+        in_pod = self._pod_namespace and (self._env.get("POD_NAMESPACE") or self._pod_namespace)
+        return self.selection.namespace or in_pod or "default"
+
+    def __str__(self) -> str:
+        chosen = self.selection
+        source = f"context {chosen.context}" if chosen.context else "the pod's service account"
+        acting = f", as {chosen.user.as_user}" if chosen.user.as_user else ""
+        return f"{chosen.cluster.server} ({source}{acting})"
+
+    async def current(self) -> Identity:
+        """Tokens and certificates rotate, so they are read again every minute."""
+        if time.monotonic() >= min(self._read_at + _REREAD_SECONDS, self._expires_at):
+            if self._renewal is None or self._renewal.done():
+                self._renewal = asyncio.create_task(self._renew(), name="credentials")
+            # A request with a short deadline must not end a plugin that others wait for.
+            await asyncio.shield(self._renewal)
+        return self.identity
+
+    def rejected(self, presented: Identity) -> None:
+        """After a 401. Of many requests that presented the same, only the first counts."""
+        if presented is self.identity:
+            self._issued = None
+            self.read_again()
+
+    def read_again(self) -> None:
         self._read_at = -math.inf
 
-    def _due(self) -> bool:
-        return time.monotonic() - self._read_at >= _REREAD_SECONDS
-
-    async def _read_again(self) -> None:
-        fresh = Configuration()
+    async def _renew(self) -> None:
         try:
-            async with asyncio.timeout(_PLUGIN_SECONDS):
-                await self._reload(fresh)
-            self._header = _header(fresh)
-        except Exception as error:
-            log.warning("cannot read the credentials again; keeping the old", error=_why(error))
+            selection = self._select()
+            if selection.cluster.server != self.selection.cluster.server:
+                raise Unusable(f"context {selection.context!r} now names another server")
+            await self._read(selection)
+        except _FAULTS as error:
+            log.warning("cannot read the credentials again; keeping the old", error=str(error))
+            self.identity = attrs.evolve(self.identity)
+            self._read_at, self._expires_at = time.monotonic(), math.inf
+
+    async def _read(self, selection: Selection) -> None:
+        cluster, user, issued = selection.cluster, selection.user, None
+        if user.exec and needs_plugin(cluster, user):
+            if self._issued and self._issued[0] == user and self._issued[1].seconds_left > 0:
+                issued = self._issued[1]
+            else:
+                issued = await exec_plugin.run(user.exec, cluster, self._env)
+        self.identity = await identity(cluster, user, issued)
+        self._issued = (user, issued) if issued else None
         self._read_at = time.monotonic()
+        self._expires_at = self._read_at + (issued.seconds_left if issued else math.inf)
 
 
-def _header(configuration: Configuration) -> str | None:
-    return (configuration.api_key.get("BearerToken") or "").strip() or None
-
-
-def _default_path() -> str:
-    return str(Path.home() / ".kube" / "config")
-
-
-def _why(error: Exception) -> str:
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        return f"line {error.problem_mark.line + 1} is not YAML"  # Its text may be the token.
-    return " ".join(str(error).split()) or type(error).__name__
-
-
-def _from_pod(env: Mapping[str, str], account: Path) -> Reload:
-    async def reload(configuration: Configuration) -> None:
-        load_incluster_config(
-            configuration,
-            try_refresh_token=False,
-            token_filename=str(account / "token"),
-            cert_filename=str(account / "ca.crt"),
-            environ=dict(env),
-        )
-
-    return reload
-
-
-async def _from_file(path: str, configuration: Configuration) -> tuple[Reload, str]:
-    if not any(map(os.path.exists, map(os.path.expanduser, path.split(os.pathsep)))):
-        raise FileNotFoundError("there is no such file")
-    loader = await load_kube_config(path, client_configuration=configuration, persist_config=False)
-    # The same loader, so that a later `use-context` cannot send one cluster another's token.
-    context = (loader.current_context or {})["context"]
-    return loader.load_and_set, context.get("namespace", "")
+def _of_pod(env: Mapping[str, str], account: Path) -> Selection:
+    found, token, authority = Configuration(), str(account / "token"), str(account / "ca.crt")
+    load_incluster_config(
+        found, False, token_filename=token, cert_filename=authority, environ=dict(env)
+    )
+    cluster = Cluster(server=found.host or "", certificate_authority=authority)
+    return Selection("", "", cluster, User(token_file=token))

@@ -9,7 +9,6 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import msgspec
@@ -22,6 +21,7 @@ from reconciler import __version__
 from reconciler.kube import errors
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.fairness import FairLimiter
+from reconciler.kube.identity import Identity, Tls
 from reconciler.telemetry import metrics, traces
 
 Guard = Callable[[], None]
@@ -97,12 +97,6 @@ def _asked_wait(error: BaseException) -> float:
     return error.retry_after if isinstance(error, errors.Failure) else 0
 
 
-def _proxy_for(url: str) -> str | None:
-    """By `HTTPS_PROXY` and `NO_PROXY`."""
-    parts = urlsplit(url)
-    return None if proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)
-
-
 def _never_resend(session: aiohttp.ClientSession) -> None:
     """aiohttp resends a PUT or DELETE whose reply was lost, and has only a private switch."""
     if not hasattr(session, "_retry_connection"):
@@ -121,41 +115,61 @@ class Transport:
     def __init__(
         self, credentials: Credentials, *, connections: int, timeout: float, compress: bool = False
     ) -> None:
-        configuration = copy.copy(credentials.configuration)
-        configuration.connection_pool_maxsize = 2 * connections  # For both sets of slots.
-        # With it, aiohttp looks for a proxy and a netrc on every request, in two thread hops.
-        configuration.trust_env = False
-        self.url = configuration.host or ""
+        cluster = credentials.selection.cluster
+        self.url = cluster.server
         self._credentials = credentials
-        # The library's session, with its TLS set-up but without its per-call model handling.
-        self._session = RESTClientObject(configuration).pool_manager
-        _never_resend(self._session)
+        self._connections = 2 * connections  # For both sets of slots.
+        self._tls = credentials.identity.tls
+        self._session = self._new_session(self._tls)
+        self._former: aiohttp.ClientSession | None = None
         self._route: dict[str, Any] = {
-            "proxy": configuration.proxy or _proxy_for(self.url),
-            "server_hostname": configuration.tls_server_name,
+            "proxy": credentials.proxy,
+            "server_hostname": cluster.tls_server_name or None,
         }
-        self._constant_headers = {
-            "Accept": "application/json",
-            # Within a cluster, inflating costs more than the bytes that it saves.
-            "Accept-Encoding": "gzip" if compress else "identity",
-            "User-Agent": f"reconciler/{__version__}",
-        }
+        # Within a cluster, inflating costs more than the bytes that it saves.
+        compress = compress and not cluster.disable_compression
+        self._constant_headers = (
+            ("Accept-Encoding", "gzip" if compress else "identity"),
+            ("User-Agent", f"reconciler/{__version__}"),
+        )
         self._timeout = aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout, 10))
         # Requests queue here, not in the pool, so that no wait lies between guard and send.
         self._slots = FairLimiter(connections)
         self._reserved_slots = FairLimiter(connections)
-        self._host = urlsplit(self.url).netloc.rpartition("@")[2]
+        self._host = urlsplit(self.url).netloc
         _requests(200, "GET", self._host)
+
+    def _new_session(self, tls: Tls) -> aiohttp.ClientSession:
+        """The library's session, with its TLS set-up but without its per-call model handling."""
+        configuration = copy.copy(tls.configuration)
+        configuration.connection_pool_maxsize = self._connections
+        # With it, aiohttp looks for a proxy and a netrc on every request, in two thread hops.
+        configuration.trust_env = False
+        session: aiohttp.ClientSession = RESTClientObject(configuration).pool_manager
+        _never_resend(session)
+        return session
+
+    async def _identity(self) -> Identity:
+        """A connection keeps the certificates that it began with, so new ones get a new pool."""
+        identity = await self._credentials.current()
+        if identity.tls != self._tls:
+            session, self._tls = self._new_session(identity.tls), identity.tls
+            # Requests in flight have until the next rotation to finish.
+            oldest, self._former, self._session = self._former, self._session, session
+            if oldest:
+                await oldest.close()
+        return identity
 
     async def close(self) -> None:
         await self._session.close()
+        if self._former:
+            await self._former.close()
 
     async def send(self, request: Request) -> bytes:
         """The body of a 2xx answer."""
         try:
             return await self._attempt(request)
         except errors.Unauthorized:
-            self._credentials.rejected()
             return await self._attempt(request)
         except errors.ApiError as error:
             if not self._worth_waiting(request, error):
@@ -195,10 +209,15 @@ class Transport:
         name, reserved = _flow.get()
         return (self._reserved_slots if reserved else self._slots).slot(name, request.namespace)
 
-    async def _headers(self, request: Request) -> dict[str, str]:
-        headers = {**self._constant_headers, "Content-Type": request.content_type}
-        if authorization := await self._credentials.header():
-            headers["Authorization"] = authorization
+    def _headers(
+        self, request: Request, identity: Identity, accept: str = "application/json"
+    ) -> list[tuple[str, str]]:
+        headers = [
+            *self._constant_headers,
+            ("Content-Type", request.content_type),
+            ("Accept", accept),
+        ]
+        headers += identity.headers
         if request.guard is not None:
             request.guard()
         return headers
@@ -210,12 +229,12 @@ class Transport:
     async def _open(
         self, request: Request, timeout: aiohttp.ClientTimeout
     ) -> aiohttp.ClientResponse:
-        headers = await self._headers(request)
         try:
+            identity = await self._identity()
             response = await self._session.request(
                 request.method,
                 self._locate(request),
-                headers=headers,
+                headers=self._headers(request, identity),
                 data=None if request.body is None else _Body(request),
                 timeout=timeout,
                 allow_redirects=False,
@@ -224,9 +243,13 @@ class Transport:
         except _NO_ANSWER as error:
             if isinstance(error.__cause__, errors.WriteRefused):
                 raise error.__cause__ from None
+            if isinstance(error, aiohttp.ClientSSLError):
+                self._credentials.read_again()  # The CA may have rotated.
             _requests("<error>", request.method, self._host).inc()
             raise self._unreachable(request, error) from None
         _requests(response.status, request.method, self._host).inc()
+        if response.status == 401:
+            self._credentials.rejected(identity)
         return response
 
     async def _read(self, request: Request, response: aiohttp.ClientResponse) -> bytes:
@@ -240,7 +263,12 @@ class Transport:
     def _unreachable(self, request: Request, error: Exception) -> errors.Unreachable:
         # Callers do not chain `error`: some of aiohttp's carry the request's headers.
         why = str(error) or type(error).__name__
-        return errors.Unreachable(f"{request}: no answer from the API server {self._host}: {why}")
+        if isinstance(error, aiohttp.ClientResponseError):
+            why = f"{error.status} {error.message}"  # Its text has the proxy's password.
+        route = self._host
+        if proxy := self._credentials.proxy:
+            route += f" through the proxy {proxy.origin()}"
+        return errors.Unreachable(f"{request}: no answer from the API server {route}: {why}")
 
     @staticmethod
     def _error(request: Request, response: aiohttp.ClientResponse, body: bytes) -> errors.ApiError:
@@ -261,7 +289,6 @@ class Transport:
         response = await self._open(request, timeout)
         if response.status == 401:
             response.close()
-            self._credentials.rejected()
             response = await self._open(request, timeout)
         try:
             if response.status >= 300:
@@ -276,18 +303,19 @@ class Transport:
     ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
         """The caller sets the deadline."""
         with traces.child_span(f"CONNECT {request.label}", {"url.path": request.path}):
+            identity = await self._identity()
             try:
                 async with self._session.ws_connect(
                     self._locate(request),
                     # The kubelet answers 406 to a handshake that accepts only JSON.
-                    headers=await self._headers(request) | {"Accept": "*/*"},
+                    headers=self._headers(request, identity, accept="*/*"),
                     protocols=[protocol],
                     **self._route,
                 ) as socket:
                     yield socket
             except aiohttp.WSServerHandshakeError as error:
                 if error.status == 401:
-                    self._credentials.rejected()
+                    self._credentials.rejected(identity)
                 refusal = b"the WebSocket handshake was refused"
                 raise errors.from_response(str(request), error.status, refusal) from None
             except aiohttp.ClientError as error:

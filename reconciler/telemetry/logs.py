@@ -1,6 +1,7 @@
 """Structured logs on standard error. Messages are constant; what varies is a field."""
 
 import logging
+import re
 import sys
 import time
 from contextvars import ContextVar
@@ -25,6 +26,12 @@ def _add_context(_logger: Any, _method: str, entry: EventDict) -> EventDict:
     return entry
 
 
+def _without_credentials(record: logging.LogRecord) -> str:
+    # This logger quotes the entry of OTEL_EXPORTER_OTLP_HEADERS that it cannot parse.
+    text = str(record.msg) if record.name == "opentelemetry.util.re" else record.getMessage()
+    return re.sub(r"://[^/\s]*@", "://", text)
+
+
 class _Libraries(logging.Handler):
     """Passes libraries' records on, each call site once a minute: a dead collector is loud."""
 
@@ -40,7 +47,7 @@ class _Libraries(logging.Handler):
                 logging.ERROR if record.levelno >= logging.ERROR else logging.WARNING,
                 "a library reported a problem",
                 library=record.name,
-                message=record.getMessage(),
+                message=_without_credentials(record),
                 exc_info=record.exc_info,
             )
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from reconciler import __version__
-from reconciler.settings import BadSettings, Settings, boolean, choice, setting, settings_class
+from reconciler.settings import Settings, list_of, setting, settings_class
 
 if TYPE_CHECKING:
     from reconciler.telemetry.otlp import Tracing
@@ -16,19 +16,27 @@ Attributes = Mapping[str, str | int]
 
 # A hung collector blocks the SDK's shutdown for 30 s, longer than a pod's grace.
 _FLUSH_SECONDS = 2.0
-_protocol = choice("http/protobuf", "grpc")
+_PROTOCOLS = ("http/protobuf", "grpc")
+
+
+def _word(text: str) -> str:
+    return text.strip().lower()
 
 
 @settings_class
 class TraceSettings(Settings):
-    """The variables that decide what we build; the SDK reads the other standard ones itself."""
+    """The variables that decide what we build; the SDK reads the other standard ones itself.
 
-    disabled: bool = setting("OTEL_SDK_DISABLED", boolean, "false")
-    exporter: str = setting("OTEL_TRACES_EXPORTER", choice("otlp", "none"), "otlp")
+    They are often injected into every pod, with values that are meant for another SDK. So, as the
+    specification demands, a value that we do not know is a warning, and counts as unset.
+    """
+
+    disabled: str = setting("OTEL_SDK_DISABLED", _word, "false")
+    exporters: tuple[str, ...] = setting("OTEL_TRACES_EXPORTER", list_of(_word), "otlp")
     endpoint: str | None = setting("OTEL_EXPORTER_OTLP_ENDPOINT", str)
     traces_endpoint: str | None = setting("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", str)
-    protocol: str = setting("OTEL_EXPORTER_OTLP_PROTOCOL", _protocol, "http/protobuf")
-    traces_protocol: str | None = setting("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", _protocol)
+    protocol: str = setting("OTEL_EXPORTER_OTLP_PROTOCOL", _word, "http/protobuf")
+    traces_protocol: str | None = setting("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", _word)
     # From the downward API. They are not part of OTEL_RESOURCE_ATTRIBUTES in the Deployment,
     # since an overlay that sets that variable would replace them.
     pod: str | None = setting("OTEL_K8S_POD_NAME", str)
@@ -47,19 +55,32 @@ class TraceSettings(Settings):
         return {key: value for key, value in attributes.items() if value}
 
     @property
+    def _url(self) -> str:
+        off = self.disabled == "true" or ("none" in self.exporters and "otlp" not in self.exporters)
+        return "" if off else self.traces_endpoint or self.endpoint or ""
+
+    @property
     def enabled(self) -> bool:
-        wanted = not self.disabled and self.exporter == "otlp"
-        return wanted and bool(self.traces_endpoint or self.endpoint)
+        return bool(self._url) and (self.grpc or _is_http(self._url))
 
     @property
     def grpc(self) -> bool:
-        return (self.traces_protocol or self.protocol) == "grpc"
+        specific = self.traces_protocol in _PROTOCOLS
+        return (self.traces_protocol if specific else self.protocol) == "grpc"
 
-    def problems(self, *, serving: bool) -> Iterator[str]:
-        url = self.traces_endpoint or self.endpoint or ""
-        if self.enabled and not self.grpc and not _is_http(url):
-            name = "TRACES_ENDPOINT" if self.traces_endpoint else "ENDPOINT"
-            yield f"OTEL_EXPORTER_OTLP_{name}: expected a URL such as http://collector:4318"
+    def warnings(self) -> Iterator[str]:
+        for name, values, known in (
+            ("OTEL_SDK_DISABLED", [self.disabled], ("true", "false")),
+            ("OTEL_TRACES_EXPORTER", self.exporters, ("otlp", "none")),
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", [self.protocol], _PROTOCOLS),
+            ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", [self.traces_protocol or ""], _PROTOCOLS),
+        ):
+            for value in values:
+                if value and value not in known:
+                    yield f"{name} has {value!r}: expected {' or '.join(known)}"
+        if self._url and not self.enabled:
+            name = f"OTEL_EXPORTER_OTLP_{'TRACES_' if self.traces_endpoint else ''}ENDPOINT"
+            yield f"{name}: expected a URL such as http://collector:4318; no traces are exported"
 
 
 def _is_http(url: str) -> bool:
@@ -73,16 +94,18 @@ _NO_SPAN = nullcontext()
 _tracing: "Tracing | None" = None
 
 
-def configure(settings: TraceSettings) -> None:
+def configure(settings: TraceSettings) -> list[str]:
+    """What is wrong with the settings. None of it stops the service."""
     global _tracing
-    if not settings.enabled:
-        return
-    from reconciler.telemetry.otlp import Tracing
+    warnings = list(settings.warnings())
+    if settings.enabled:
+        try:
+            from reconciler.telemetry.otlp import Tracing
 
-    try:
-        _tracing = Tracing(settings.resource, grpc=settings.grpc)
-    except Exception as error:
-        raise BadSettings([f"OTEL_*: the OpenTelemetry SDK refused them: {error}"]) from error
+            _tracing = Tracing(settings.resource, grpc=settings.grpc)
+        except Exception as error:
+            warnings.append(f"OTEL_*: the SDK refused them, so no traces are exported: {error}")
+    return warnings
 
 
 def shutdown() -> None:

@@ -71,6 +71,25 @@ async def test_a_hung_collector_stops_neither_reconciles_nor_shutdown(
     assert await service.exited(timeout=25) == 0
 
 
+@pytest.mark.parametrize(
+    ("env", "warning"),
+    [
+        ({"OTEL_BSP_MAX_QUEUE_SIZE": "-1"}, "the SDK refused them"),
+        ({"OTEL_EXPORTER_OTLP_HEADERS": "Authorization: Bearer hunter2"}, "Header format invalid"),
+    ],
+)
+@pytest.mark.slow
+async def test_what_the_sdk_cannot_read_is_a_warning_that_holds_no_credential(
+    kube, collector, start_service, env, warning
+):
+    service = await start_service("hypervisors", env=collector.environment("http/protobuf") | env)
+    await kube.create(node("a"))
+    await synced(kube, "a")
+    assert await service.stop() == 0
+    assert warning in service.log.read_text()
+    assert "hunter2" not in service.log.read_text()
+
+
 async def test_the_deployment_names_the_pod_in_variables_that_nothing_warns_about(plane, kube):
     (deployment,) = (each for each in build("hypervisors") if each["kind"] == "Deployment")
     variables = deployment["spec"]["template"]["spec"]["containers"][0]["env"]

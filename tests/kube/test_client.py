@@ -183,7 +183,7 @@ async def test_a_rotated_token_is_read_after_a_401_and_every_minute(
         await api.ask("/api")
         monkeypatch.setattr(credentials, "_REREAD_SECONDS", 0)
         await api.ask("/api")
-    assert [r.token for r in wire.proxy.requests] == [*["expired"] * 3, first, first, second]
+    assert [r.token for r in wire.proxy.requests] == [*["expired"] * 2, first, first, second]
 
 
 @pytest.mark.parametrize(
