@@ -20,8 +20,12 @@ from reconciler.kube.objects import Key
 def check(account: Key | None, deployment: Key | None, as_json: bool) -> None:
     """Check settings, CRDs, rights, credentials, rivals and leftovers.
 
-    Exits 1 if a check fails.
+    With --from-deployment, also that Deployment's Secrets and pods. Exits 1 if a check fails.
     """
     from reconciler.commands import check as command
 
-    inspect(deployment, (), lambda session: command.run(session, account, as_json=as_json))
+    inspect(
+        deployment,
+        (),
+        lambda session: command.run(session, account, as_json=as_json, deployment=deployment),
+    )

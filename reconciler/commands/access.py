@@ -10,7 +10,7 @@ AS_VIEWER = "run as a user who is bound to the ClusterRole reconciler-viewer"
 _GROUP = "authorization.k8s.io/v1"
 
 
-async def _allowed(api: Client, right: Right, verb: str, account: Key | None) -> bool:
+async def allowed(api: Client, right: Right, verb: str, account: Key | None) -> bool:
     spec: JSON = {
         "resourceAttributes": {
             "verb": verb,
@@ -40,7 +40,7 @@ async def review(api: Client, right: Right, account: Key | None, granted_by: str
     subject += f" named {right.name}" if right.name else ""
     subject += f" in {right.namespace}" if right.namespace else ""
     try:
-        denied = [verb for verb in right.verbs if not await _allowed(api, right, verb, account)]
+        denied = [verb for verb in right.verbs if not await allowed(api, right, verb, account)]
     except errors.Failure as error:
         return Check(subject, "unknown", f"the review failed: {error}", AS_VIEWER)
     if not denied:

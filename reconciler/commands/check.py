@@ -9,7 +9,8 @@ from typing import Any
 import attrs
 
 from reconciler import features
-from reconciler.commands import access, output, schemas
+from reconciler.commands import access, installation, leaders, output, schemas
+from reconciler.commands.deployment import read_deployment
 from reconciler.commands.output import Heading, Table
 from reconciler.commands.session import Session
 from reconciler.kube import errors
@@ -17,7 +18,6 @@ from reconciler.kube.client import Client
 from reconciler.kube.kinds import EVENTS, LEASES
 from reconciler.kube.objects import Key, Resource, now
 from reconciler.loop.feature import Check, Feature, Right
-from reconciler.loop.lease import Lease
 from reconciler.loop.rival import Rival
 from reconciler.wiring import Runtime
 
@@ -80,9 +80,10 @@ async def _feature(name: str, feature: Feature[Any], account: Key | None) -> lis
 
 
 async def _running_features(runtime: Runtime) -> set[str]:
-    """By the Leases in our namespace, since other Deployments may run other features."""
+    """By every Lease that we may read, since other Deployments may run other features."""
     with suppress(errors.Failure):
-        leases = await runtime.api.list(Lease, runtime.namespace)
+        own = Key(runtime.namespace, runtime.settings.lease)
+        leases, _ = await leaders.visible_leases(runtime.api, own)
         return {name for each in leases if each.looks_held(now()) for name in each.features}
     return set()
 
@@ -103,7 +104,9 @@ async def _leftovers(runtime: Runtime, name: str) -> Check:
     return Check(subject, "failed", message, release)
 
 
-async def _checks(session: Session, account: Key | None) -> AsyncIterator[tuple[str, Check]]:
+async def _checks(
+    session: Session, account: Key | None, deployment: Key | None
+) -> AsyncIterator[tuple[str, Check]]:
     runtime = session.runtime
     yield "", Check("settings", "ok", f"on: {', '.join(runtime.features)}")
     for variable in session.unknown_variables:
@@ -114,6 +117,12 @@ async def _checks(session: Session, account: Key | None) -> AsyncIterator[tuple[
         yield "", Check("API server", "failed", str(error), "check KUBECONFIG and the network")
         return
     yield "", Check("API server", "ok", f"Kubernetes {version.get('gitVersion')}")
+    if deployment:
+        deployed = await read_deployment(runtime.api, deployment, {})
+        async for check in installation.checks(runtime.api, deployed):
+            yield "", check
+        if "hetzner" in runtime.features:
+            yield "hetzner", installation.untested_token(deployed)
     for right in base_rights(runtime):
         yield "", await access.review(runtime.api, right, account, "manifests/base")
     await session.load()
@@ -128,8 +137,11 @@ async def _checks(session: Session, account: Key | None) -> AsyncIterator[tuple[
                 yield name, check
 
 
-async def run(session: Session, account: Key | None, *, as_json: bool) -> int:
-    found = [each async for each in _checks(session, account or session.service_account)]
+async def run(
+    session: Session, account: Key | None, *, as_json: bool, deployment: Key | None = None
+) -> int:
+    account = account or session.service_account
+    found = [each async for each in _checks(session, account, deployment)]
     tally = Counter(check.result for _, check in found)
     if as_json:
         checks = [{"feature": name or None, **attrs.asdict(check)} for name, check in found]

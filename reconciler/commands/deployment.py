@@ -19,27 +19,58 @@ _LOCAL_WINS = ("RECONCILER_TEARDOWN_BUNDLE",)
 
 @attrs.frozen
 class Deployed:
-    env: Mapping[str, str]
-    service_account: Key
-    unread: tuple[str, ...]
-    """The sources of settings that we did not look into."""
+    key: Key
+    manifest: JSON = attrs.field(repr=False)
+    container: JSON = attrs.field(repr=False)
+    env: Mapping[str, str] = attrs.field(repr=False)
+    """What a command runs with."""
+    pod_env: Mapping[str, str] = attrs.field(repr=False)
+    """What the pod gets, as far as we read it. Only for judging: never connect with it."""
+    unresolved: tuple[str, ...]
+    """The variables that only the pod can resolve."""
+    secret_sources: tuple[tuple[str, str], ...]
+    """The name and prefix of each Secret under `envFrom`."""
+
+    @property
+    def pod(self) -> JSON:
+        pod: JSON = self.manifest["spec"]["template"]["spec"]
+        return pod
+
+    @property
+    def service_account(self) -> Key:
+        return Key(self.key.namespace, self.pod.get("serviceAccountName") or "default")
+
+    @property
+    def unread(self) -> list[str]:
+        """The sources of a command's settings that we did not look into."""
+        needed = (name for name in self.unresolved if not name.startswith((_ONLY_LOCAL, "OTEL_")))
+        return [
+            *(f"the variables in Secret {name}" for name, _ in self.secret_sources),
+            *(f"{name}, which only the pod can resolve" for name in needed),
+        ]
+
+    def may_have(self, variable: str) -> bool:
+        """Whether the pod may get this variable from a source that we did not read."""
+        prefixes = tuple(prefix for _, prefix in self.secret_sources)
+        return variable in self.unresolved or (
+            "=" not in variable and variable.startswith(prefixes)
+        )
 
 
 async def read_deployment(api: Client, key: Key, local: Mapping[str, str]) -> Deployed:
     if (deployment := await api.get_json(DEPLOYMENTS, key)) is None:
         raise errors.Failure(f"--from-deployment: there is no Deployment {key}")
-    pod = deployment["spec"]["template"]["spec"]
-    containers = pod["containers"]
+    containers = deployment["spec"]["template"]["spec"]["containers"]
     container = next((each for each in containers if each["name"] == "reconciler"), containers[0])
     env: dict[str, str] = {}
-    unread = []
+    unresolved, secret_sources = [], []
 
     for source in container.get("envFrom", ()):
         if reference := source.get("configMapRef"):
             data = await _config_map(api, key.namespace, reference)
             env |= {source.get("prefix", "") + name: value for name, value in data.items()}
         elif reference := source.get("secretRef"):
-            unread.append(f"the variables in Secret {reference['name']}")
+            secret_sources.append((reference["name"], source.get("prefix", "")))
     for variable in container.get("env", ()):
         name, source = variable["name"], variable.get("valueFrom")
         if source is None:
@@ -50,15 +81,14 @@ async def read_deployment(api: Client, key: Key, local: Mapping[str, str]) -> De
                 env[name] = data[reference["key"]]
         elif source.get("fieldRef", {}).get("fieldPath") == "metadata.namespace":
             env[name] = key.namespace
-        elif not name.startswith((_ONLY_LOCAL, "OTEL_")):
+        else:
             env.pop(name, None)
-            unread.append(f"{name}, which only the pod can resolve")
+            unresolved.append(name)
 
-    env = {name: value for name, value in env.items() if not name.startswith(_ONLY_LOCAL)}
-    env |= {n: v for n, v in local.items() if n.startswith(_ONLY_LOCAL) or n in _LOCAL_WINS}
-    env["RECONCILER_NAMESPACE"] = env.get("RECONCILER_NAMESPACE") or key.namespace
-    account = Key(key.namespace, pod.get("serviceAccountName") or "default")
-    return Deployed(env, account, tuple(unread))
+    ours = {name: value for name, value in env.items() if not name.startswith(_ONLY_LOCAL)}
+    ours |= {n: v for n, v in local.items() if n.startswith(_ONLY_LOCAL) or n in _LOCAL_WINS}
+    ours["RECONCILER_NAMESPACE"] = env.get("RECONCILER_NAMESPACE") or key.namespace
+    return Deployed(key, deployment, container, ours, env, tuple(unresolved), tuple(secret_sources))
 
 
 async def _config_map(api: Client, namespace: str, reference: JSON) -> dict[str, str]:

@@ -41,6 +41,8 @@ class Mark:
     undo: JSON | None = None
     """The merge patch that removes it; None if it is upstream's and needs a successor."""
     subresource: str = ""
+    last: bool = False
+    """It may be removed only once all of the feature's other marks have gone."""
 
 
 @attrs.frozen
@@ -57,6 +59,8 @@ class Feature(abc.ABC, Generic[S]):
     settings_class: ClassVar[type[Settings]]
     crd_fields: ClassVar[Mapping[Resource, Sequence[str]]] = {}
     """The dotted paths that each CRD must keep for the feature to work."""
+    upstream_leases: ClassVar[str] = ""
+    """A glob for the names of upstream's Leases. While one is held, `ties` are upstream's."""
 
     def __init__(self, settings: S, ctx: Context) -> None:
         self.settings = settings
@@ -88,6 +92,11 @@ class Feature(abc.ABC, Generic[S]):
     @classmethod
     async def marks(cls, api: Client) -> Iterable[Mark]:
         """From live reads and without settings: `release` must work with the feature off."""
+        return ()
+
+    @classmethod
+    async def ties(cls, api: Client) -> Iterable[Mark]:
+        """For `release --detach`: the finalizers and owner references that a successor needs."""
         return ()
 
     async def check(self) -> Iterable[Check]:

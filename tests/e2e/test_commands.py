@@ -186,6 +186,7 @@ async def test_check_says_what_is_missing_and_how_to_mend_it(kube, crds, viewer,
     assert (code, {subject: each["result"] for subject, each in bad.items()}) == (
         1,
         {
+            f"pods of Deployment {DEPLOYMENT}": "failed",
             "CRD hypervisors.kvm.cloud.sap": "failed",
             "right to nodes": "failed",
             "right to hypervisors.kvm.cloud.sap": "failed",
@@ -197,7 +198,8 @@ async def test_check_says_what_is_missing_and_how_to_mend_it(kube, crds, viewer,
 
     await crds("hypervisor")
     await install_rights(kube, build("hypervisors"))
-    assert await check("--from-deployment", DEPLOYMENT, token=viewer) == (0, {})
+    code, bad = await check("--from-deployment", DEPLOYMENT, token=viewer)
+    assert [each["message"] for each in bad.values()] == ["it is scaled to zero"]
 
     path = "/spec/versions/0/schema/openAPIV3Schema/properties/status"
     pruning = [{"op": "add", "path": path, "value": {"type": "object"}}]

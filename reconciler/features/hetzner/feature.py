@@ -26,6 +26,7 @@ _PROBE_SECONDS = 30
 
 class Hetzner(Feature[HetznerSettings]):
     settings_class = HetznerSettings
+    upstream_leases = "*karpenter*"
     crd_fields: ClassVar = {
         CLASSES: (
             "spec.imageSelector",
@@ -78,18 +79,27 @@ class Hetzner(Feature[HetznerSettings]):
     async def marks(cls, api: Client) -> Iterable[Mark]:
         return await release.find(api)
 
+    @classmethod
+    async def ties(cls, api: Client) -> Iterable[Mark]:
+        return await release.ties(api)
+
     async def check(self) -> Iterable[Check]:
         subject, name = "Hetzner token", self.settings.cluster_name
         if not self.settings.has_token:
             return [Check(subject, "unknown", "there is none here", "set HCLOUD_TOKEN to test it")]
+        whose = "the token in your HCLOUD_TOKEN" + ("" if self.settings.token else "_FILE")
         try:
             servers = await self._fleet.cloud.servers({keys.CLUSTER: name})
         except NeedsPerson as error:
-            return [Check(subject, "failed", str(error), "make a token in the cluster's project")]
+            return [
+                Check(
+                    subject, "failed", f"{whose}: {error}", "make a token in the cluster's project"
+                )
+            ]
         except CloudError as error:
             return [Check(subject, "unknown", str(error), "check HCLOUD_ENDPOINT, then try again")]
         untested = "; only a write can show that it may write" if self.settings.standalone else ""
-        checks = [Check(subject, "ok", f"it sees {len(servers)} servers of {name}{untested}")]
+        checks = [Check(subject, "ok", f"{whose} sees {len(servers)} servers of {name}{untested}")]
         if not servers and any(map(is_checked, self._fleet.claims)):
             message = f"there are launched NodeClaims, but no server has {keys.CLUSTER}={name}"
             advice = "correct CLUSTER_NAME, or use a token of the servers' project"

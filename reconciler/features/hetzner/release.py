@@ -19,8 +19,9 @@ from reconciler.features.hetzner.views import (
     Pool,
 )
 from reconciler.kube import conditions, errors
-from reconciler.kube.client import Client
+from reconciler.kube.client import Client, without_finalizer
 from reconciler.kube.objects import Object
+from reconciler.kube.owners import owned_view, without_owners
 from reconciler.kube.selectors import Selector
 from reconciler.loop.feature import Mark
 
@@ -49,6 +50,28 @@ async def find(api: Client) -> list[Mark]:
                 found.append(Mark(node, f"taint {keys.DISRUPTED['key']}", untainted(node)))
             found += _finalizer(node)
     return found
+
+
+async def ties(api: Client) -> list[Mark]:
+    """What would make deleting the CRDs hang, or take the Nodes along."""
+    claims = [claim for claim in await api.list_if_served(Claim) if claim.ours]
+    uids, found = {claim.uid for claim in claims}, []
+    finalizer = f"finalizer {keys.FINALIZER}"
+    for node in await api.list(owned_view(Node.resource)):
+        disowned = without_owners(node, uids)
+        if keys.FINALIZER in node.metadata.finalizers and (disowned or keys.CLASS in node.labels):
+            patch = without_finalizer(node, keys.FINALIZER)
+            if disowned:
+                patch["metadata"] |= disowned["metadata"]
+            found.append(Mark(node, finalizer + " and owner reference" * bool(disowned), patch))
+        elif disowned:
+            found.append(Mark(node, "owner reference", disowned))
+    # A claim that is being deleted goes with its finalizer, and would take a Node that it owns.
+    return found + [
+        Mark(claim, finalizer, without_finalizer(claim, keys.FINALIZER), last=True)
+        for claim in claims
+        if keys.FINALIZER in claim.metadata.finalizers
+    ]
 
 
 def _on_claim(claim: Claim) -> Iterator[Mark]:

@@ -11,7 +11,7 @@ from reconciler.features.sandboxes.pool.controller import PoolController
 from reconciler.features.sandboxes.preview import Preview
 from reconciler.features.sandboxes.restart.controller import RestartController
 from reconciler.features.sandboxes.sandbox.controller import SandboxController
-from reconciler.features.sandboxes.settings import REGISTRY, SandboxSettings
+from reconciler.features.sandboxes.settings import REGISTRY, UPSTREAM_LEASE, SandboxSettings
 from reconciler.features.sandboxes.snapshot.controller import SnapshotController
 from reconciler.features.sandboxes.stores import Stores, even_if_absent
 from reconciler.features.sandboxes.tasks.executors import Executors
@@ -23,9 +23,9 @@ from reconciler.features.sandboxes.views import (
     Sandbox,
 )
 from reconciler.kube import errors
-from reconciler.kube.client import Client
+from reconciler.kube.client import Client, without_finalizer
 from reconciler.kube.kinds import CONFIG_MAPS, JOBS, LEASES, PODS
-from reconciler.kube.objects import Key, metadata_view
+from reconciler.kube.objects import Key, Object, metadata_view
 from reconciler.loop.context import Context
 from reconciler.loop.feature import READ, Check, Feature, Mark, Right
 from reconciler.loop.findings import Finding, Progress
@@ -39,6 +39,7 @@ _WITHOUT_JOBS = f"needed once {REGISTRY} is set; the component sandboxes-snapsho
 
 class Sandboxes(Feature[SandboxSettings]):
     settings_class = SandboxSettings
+    upstream_leases = UPSTREAM_LEASE
     # Not the snapshots' CRD, nor the fields that later releases added: we work without them.
     crd_fields: ClassVar = {
         POOLS: ("spec.template", "spec.capacitySpec", "status.available", "status.revision"),
@@ -137,13 +138,24 @@ class Sandboxes(Feature[SandboxSettings]):
 
     @classmethod
     async def marks(cls, api: Client) -> Iterable[Mark]:
+        return [Mark(obj, f"finalizer {name}") for obj, name in await _finalizers(api)]
+
+    @classmethod
+    async def ties(cls, api: Client) -> Iterable[Mark]:
         return [
-            Mark(obj, f"finalizer {name}")
-            for resource in (SANDBOXES, SNAPSHOTS)
-            for obj in await api.list_if_served(metadata_view(resource))
-            for name in obj.metadata.finalizers
-            if name in _FINALIZERS
+            Mark(obj, f"finalizer {name}", without_finalizer(obj, name))
+            for obj, name in await _finalizers(api)
         ]
+
+
+async def _finalizers(api: Client) -> list[tuple[Object, str]]:
+    return [
+        (obj, name)
+        for resource in (SANDBOXES, SNAPSHOTS)
+        for obj in await api.list_if_served(metadata_view(resource))
+        for name in obj.metadata.finalizers
+        if name in _FINALIZERS
+    ]
 
 
 FEATURE = Sandboxes

@@ -13,6 +13,7 @@ from reconciler.settings import (
     settings_class,
 )
 
+UPSTREAM_LEASE = "2fa1c467.opensandbox.io"
 REGISTRY = "RECONCILER_SANDBOXES_SNAPSHOT_REGISTRY"
 
 
@@ -41,7 +42,7 @@ class SandboxSettings(Settings):
         "RECONCILER_SANDBOXES_NAMESPACES", list_of(namespace_name), ""
     )
     rival_lease: Key | None = setting(
-        "RECONCILER_SANDBOXES_RIVAL_LEASE", rival_lease, "*/2fa1c467.opensandbox.io"
+        "RECONCILER_SANDBOXES_RIVAL_LEASE", rival_lease, f"*/{UPSTREAM_LEASE}"
     )
     task_poll: float = setting("RECONCILER_SANDBOXES_TASK_POLL", duration, "3s")
     task_stop_timeout: float = setting("RECONCILER_SANDBOXES_TASK_STOP_TIMEOUT", duration, "30s")

@@ -20,6 +20,8 @@ from reconciler.kube.client import Client
 from reconciler.kube.kinds import DEPLOYMENTS, NAMESPACES, PODS, REPLICA_SETS
 from reconciler.kube.manifests import BadManifest
 from reconciler.kube.objects import Meta
+from reconciler.kube.owners import owned_view, without_owners
+from reconciler.kube.selectors import Selector
 from reconciler.loop.context import Context
 from reconciler.loop.feature import READ, Check, Feature, Mark, Right
 from reconciler.loop.gates import first_blocker
@@ -113,6 +115,18 @@ class Teardown(Feature[TeardownSettings]):
                 undo = {"status": {"conditions": conditions.without(stored, *ours)}}
                 return [Mark(config, f"condition {' and '.join(ours)}", undo, "status")]
         return ()
+
+    @classmethod
+    async def ties(cls, api: Client) -> Iterable[Mark]:
+        """The HiveConfig owns what a bundle applied, so deleting its CRD would remove Hive."""
+        if not (owners := {config.uid for config in await api.list_if_served(HiveConfig)}):
+            return ()
+        return [
+            Mark(obj, "owner reference", patch)
+            for resource in bundle.KINDS
+            for obj in await api.list(owned_view(resource), labels=Selector.of(views.BUNDLE_LABEL))
+            if (patch := without_owners(obj, owners))
+        ]
 
 
 FEATURE = Teardown

@@ -192,7 +192,7 @@ async def test_the_three_brakes(fleet, start, plane, kube):
     await marked(fleet, a="PublicIPv4Drift")
     service.kill()
     admin = plane.tokens["harness"]
-    released = await service.cli("release", "--feature", "hetzner", token=admin)
+    released = await service.cli("release", "--feature", "hetzner", "--force", token=admin)
     assert "karpenter.sh/termination" in released.stdout
     assert await marks(fleet) == {}
 

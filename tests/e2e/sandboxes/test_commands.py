@@ -114,5 +114,5 @@ async def test_a_dry_run_writes_nothing_and_release_lists_what_needs_a_successor
     result = await service.cli("release", "--feature", "sandboxes")
     assert POOL_ALLOCATION in result.stdout, result
     assert "experiment" in result.stdout
-    assert service.writes(mark) == []
+    assert {each.resource for each in service.writes(mark)} <= {"selfsubjectaccessreviews"}
     assert set(held) <= (await example.pods()).keys()

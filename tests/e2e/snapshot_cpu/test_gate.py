@@ -198,7 +198,7 @@ async def test_the_brakes(plane, kube, kubelet, namespace, start_service):
     await pause(kube, "Node", "paused", on=False)
     await node_is(kube, "paused", "B")
 
-    service.kill()
+    await service.stop()
     assert (await service.cli("release", "--feature", "snapshot_cpu")).code == 0
     assert (await kube.get("Node", "a"))["spec"]["taints"] == [OTHER_TAINT]
     await pod_says(kube, "vm", namespace, None)

@@ -174,7 +174,7 @@ async def test_the_brakes_a_live_operator_and_a_bad_name(plane, kube, kubelet, s
     await after_more_reconciles(service)
     assert await labelled(kube) == ["new", "old"]
 
-    service.kill()
+    await service.stop()
     result = await service.cli("release", "--feature", "teardown")
     assert (result.code, REMOVED in result.stdout) == (0, True)
     assert (await kube.get("HiveConfig", "hive"))["status"]["conditions"] == []
