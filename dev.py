@@ -14,6 +14,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 # The whole file must parse on an older Python, or this message is never reached.
@@ -38,10 +39,23 @@ def fingerprint() -> str:
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
+def say(text: str) -> None:
+    print(text, end="", file=sys.stderr, flush=True)
+
+
 def step(title: str, *command: str | Path) -> None:
-    print(f"==> {title}", file=sys.stderr, flush=True)
-    code = subprocess.run(command, cwd=ROOT).returncode
-    if code:
+    """Shows one line, which gains a dot every two seconds; the output only if it fails."""
+    say(f"==> {title} ")
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        with subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log) as child:
+            while child.returncode is None:
+                try:
+                    child.wait(2)
+                except subprocess.TimeoutExpired:
+                    say(".")
+        log.seek(0)
+        say(f" failed\n{log.read()}" if child.returncode else " done\n")
+    if code := child.returncode:
         sys.exit(f"dev.py: '{title}' failed with status {code}; run it again to retry.")
 
 
@@ -61,10 +75,10 @@ def install(lock: str) -> None:
                 "On Debian or Ubuntu: sudo apt install python3-venv"
             )
         step(f"Creating {VENV}", sys.executable, "-m", "venv", "--clear", VENV)
-    pip = (python, "-m", "pip", "install", "--disable-pip-version-check", "--no-deps")
+    pip = (python, "-m", "pip", "install", "--disable-pip-version-check", "--no-deps", "--no-input")
     pins = f"requirements/{lock}.txt"
     step(f"Installing {pins}", *pip, "-r", "requirements/build.txt", "-r", pins)
-    step("Installing this checkout", *pip, "--quiet", "--no-build-isolation", "--editable", ".")
+    step("Installing this checkout", *pip, "--no-build-isolation", "--editable", ".")
     stamp.write_text(f"{wanted} {lock}\n")
 
 

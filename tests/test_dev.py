@@ -1,6 +1,7 @@
 import importlib.util
 import re
 import shutil
+import sys
 import tomllib
 from pathlib import Path
 
@@ -75,6 +76,16 @@ def test_installs_only_what_is_missing(install):
     assert install("demo") == []
     assert install("test") == ["Installing", "Installing"]
     assert install("test") == install("demo") == []
+
+
+def test_a_step_shows_one_line_and_its_output_only_on_failure(capfd):
+    noisy = "import sys; print('collecting'); print('no such version', file=sys.stderr, flush=True)"
+    dev.step("Installing", sys.executable, "-c", noisy)
+    assert re.fullmatch(r"==> Installing \.* done\n", "".join(capfd.readouterr()))
+
+    with pytest.raises(SystemExit, match="'Installing' failed with status 3"):
+        dev.step("Installing", sys.executable, "-c", f"{noisy}; sys.exit(3)")
+    assert {"collecting", "no such version"} <= set(capfd.readouterr().err.splitlines())
 
 
 def test_changed_pins_rebuild_the_virtualenv(install):
