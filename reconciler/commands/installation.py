@@ -32,7 +32,7 @@ class _Event(Object, frozen=True):
 
 
 async def checks(api: Client, deployed: Deployed) -> AsyncIterator[Check]:
-    for check in _settings(deployed):
+    for check in settings(deployed):
         yield check
     started = _all_ready(deployed.manifest)
     for ref, keys in _needed(deployed).items():
@@ -56,7 +56,7 @@ def untested_token(deployed: Deployed) -> Check:
     )
 
 
-def _settings(deployed: Deployed) -> Iterator[Check]:
+def settings(deployed: Deployed) -> Iterator[Check]:
     """Reads them as `run` does, which requires more than the other commands."""
     subject, env = f"settings of Deployment {deployed.key}", dict(deployed.pod_env)
     # Only the pod has the token, so any text stands in for it.
@@ -159,7 +159,7 @@ async def _pods(api: Client, deployed: Deployed) -> Check:
         ended = pod.deleting or pod.status.get("phase") in FINISHED_PHASES
         if ended or conditions.is_true(stored, "Ready"):
             continue
-        if fault := _pod_fault(pod.status) or await _mount_fault(api, pod):
+        if fault := pod_fault(pod.status) or await _mount_fault(api, pod):
             faults.append(f"pod {pod.name}: {clipped(fault)}")
     if faults or not ready:
         advice = f"see `kubectl -n {key.namespace} describe pods` and their logs"
@@ -173,7 +173,7 @@ def _rollout_faults(stored: Sequence[JSON]) -> Iterator[str]:
             yield str(found)
 
 
-def _pod_fault(status: JSON) -> str:
+def pod_fault(status: JSON) -> str:
     scheduled = conditions.read(status.get("conditions", ()), "PodScheduled")
     if scheduled and not scheduled.holds:
         return str(scheduled)
