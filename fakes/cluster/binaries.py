@@ -17,6 +17,7 @@ from pathlib import Path
 from fakes.cluster.processes import run_attached
 
 DEFAULT_VERSION = "1.34.3"
+NEWEST_PYTHON = "3.15.1"
 HELM_VERSIONS = ("4.2.0", "3.19.0")
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
 
@@ -43,7 +44,7 @@ def kube_version() -> str:
 
 
 def program(name: str, version: str | None = None) -> Path:
-    """The path of helm or one of PROGRAMS. `version` applies to helm and Kubernetes' servers."""
+    """Of helm, python or one of PROGRAMS. `version` applies to helm and Kubernetes' servers."""
     if assets := os.environ.get("KUBEBUILDER_ASSETS"):
         if not Path(assets).is_dir():
             raise NotADirectoryError(f"KUBEBUILDER_ASSETS names {assets}, which is not a folder")
@@ -54,6 +55,8 @@ def program(name: str, version: str | None = None) -> Path:
             prefix = package("etcd", "3.4.16")
         case "kubectl":
             prefix = package("kubernetes-client", DEFAULT_VERSION)
+        case "python":
+            prefix = package("python", NEWEST_PYTHON)
         case "helm":
             prefix = package("kubernetes-helm", version or HELM_VERSIONS[0])
         case _:

@@ -74,7 +74,7 @@ sandboxes:
   # snapshotRegistryInsecure: false
   # snapshotPushSecret: registry-push
   # resumePullSecret: registry-pull
-  # committerImage: opensandbox/image-committer:v0.1.0
+  # committerImage: opensandbox/image-committer:v0.1.1
   # committerPullSecret: registry-pull
   # containerdSocket: /var/run/containerd/containerd.sock
   # commitTimeout: 10m
