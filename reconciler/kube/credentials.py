@@ -23,13 +23,13 @@ from reconciler.telemetry.logs import log
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _REREAD_SECONDS = 60
-_FAULTS = (Unusable, ConfigException, OSError)
+_FAULTS = (Unusable, ConfigException, OSError, ValueError)
 
 
 @attrs.define(repr=False)
 class Credentials:
     selection: Selection
-    """As at the start. Later reads renew the identity, but never change the server."""
+    """As last read. Its context's name and its server never change."""
     proxy: URL | None
     _select: Callable[[], Selection]
     _env: Mapping[str, str]
@@ -68,7 +68,7 @@ class Credentials:
             file = account / "namespace"
             namespace = file.read_text().strip() if in_pod and file.exists() else ""
             loaded = cls(selection, proxy_for(selection.cluster, env), select, env, namespace)
-            await loaded._read(selection)
+            await loaded._read()
         except _FAULTS as error:
             raise BadSettings([f"{option}: expected {source}, but: {error}"]) from None
         return loaded
@@ -113,14 +113,18 @@ class Credentials:
             selection = self._select()
             if selection.cluster.server != self.selection.cluster.server:
                 raise Unusable(f"context {selection.context!r} now names another server")
-            await self._read(selection)
+            self.selection = selection
+        except _FAULTS as error:
+            log.warning("cannot read the kubeconfig again; keeping the old", error=str(error))
+        try:
+            await self._read()
         except _FAULTS as error:
             log.warning("cannot read the credentials again; keeping the old", error=str(error))
-            self.identity = attrs.evolve(self.identity)
+            self.identity = attrs.evolve(self.identity)  # So that late 401s do not count.
             self._read_at, self._expires_at = time.monotonic(), math.inf
 
-    async def _read(self, selection: Selection) -> None:
-        cluster, user, issued = selection.cluster, selection.user, None
+    async def _read(self) -> None:
+        cluster, user, issued = self.selection.cluster, self.selection.user, None
         if user.exec and needs_plugin(cluster, user):
             if self._issued and self._issued[0] == user and self._issued[1].seconds_left > 0:
                 issued = self._issued[1]

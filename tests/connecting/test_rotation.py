@@ -83,6 +83,13 @@ async def test_a_token_that_is_rewritten_in_the_kubeconfig_is_read_after_a_401(h
     assert await who() == "admin"
 
 
+async def test_a_plugin_still_renews_once_its_kubeconfig_has_gone(home, connect):
+    who = await connect(user=home.plugin({"token": "revoked"}))
+    home.answer(token=home.staging.token)
+    (home.folder / "configs" / "staging").unlink()
+    assert await who() == "admin"
+
+
 async def test_neither_another_context_nor_another_server_moves_us(home, connect, a_minute_passes):
     who = await connect()
     a_minute_passes()
