@@ -13,7 +13,7 @@ import yaml
 from fakes import everything
 from fakes.cluster.binaries import HELM_VERSIONS
 from fakes.cluster.helm import CHART, HelmError, helm, render
-from fakes.cluster.install import MANIFESTS, build, create_namespace
+from fakes.cluster.install import MANIFESTS, build, create_namespace, remove_crds
 from fakes.waiting import eventually
 from reconciler import __version__, features
 from reconciler.settings import ServiceSettings, variables
@@ -249,6 +249,29 @@ async def test_releases_of_any_name_install_side_by_side_and_leave_nothing(plane
         await asyncio.to_thread(run, "uninstall", *release)
     for kind in ("Deployment", "ClusterRole", "ClusterRoleBinding", "Role", "Service"):
         assert await ours(kind) == []
+
+
+async def test_helm_overwrites_no_crd_of_another_and_deletes_none_of_its_own(plane, kube, crds):
+    values = values_for("teardown") | {"replicaCount": 0, "crds": {"teardown": True}}
+    cluster = {"kubeconfig": plane.kubeconfig()}
+    await crds("hive")
+    with pytest.raises(HelmError, match="cannot be imported"):
+        helm("install", "blue", CHART, values=values, **cluster)
+    await remove_crds(kube, "hive")
+    helm("install", "blue", CHART, values=values, **cluster)
+    helm("uninstall", "blue", "--no-hooks", **cluster)
+    crd = await kube.get("CustomResourceDefinition", "hiveconfigs.hive.openshift.io")
+    assert "deletionTimestamp" not in crd["metadata"]
+
+
+def test_the_values_in_the_manual_are_accepted():
+    docs = MANIFESTS.parent / "docs"
+    values = {}
+    for page in ("deployment.md", "monitoring.md"):
+        values |= yaml.safe_load(re.search(r"(?s)```yaml(.*?)```", (docs / page).read_text())[1])
+    objects = render(values)
+    assert environment(pod_of(objects)["containers"][0])["RECONCILER_HETZNER"] == "companion"
+    assert of_kind(objects, "ServiceMonitor")
 
 
 @pytest.mark.min_kube("1.30")
