@@ -75,6 +75,12 @@ def _profile(runtime: Runtime) -> dict[str, str]:
     }
 
 
+async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
 class Service:
     def __init__(self, runtime: Runtime, elector: Elector | None) -> None:
         self._runtime = runtime
@@ -85,6 +91,8 @@ class Service:
         self._group = asyncio.TaskGroup()
         self._tasks: list[asyncio.Task[None]] = []
         self._reconciling: list[asyncio.Task[None]] = []
+        self._serving: list[asyncio.Task[None]] = []
+        """What a webhook needs, and so outlasts the handover of the Lease."""
         self._dead: list[str] = []
         self._stopping = asyncio.Event()
         self._lost = False
@@ -127,11 +135,14 @@ class Service:
             starting = self._spawn("start", self._start())
             await self._stopping.wait()
             starting.cancel()
+            orderly = not (self._lost or self._bad_settings)
+            leaving = [self._group.create_task(f.stop_serving()) for f in self._features if orderly]
             await self._drain()
-            for task in self._tasks:
-                task.cancel()
-        if self._elector and self._elector.leading:
-            await self._elector.release()
+            await _cancel([task for task in self._tasks if task not in self._serving])
+            if self._elector and self._elector.leading:
+                await self._elector.release()
+            await asyncio.gather(*leaving)
+            await _cancel(self._serving)
         if self._bad_settings:
             raise self._bad_settings
         log.info("stopped")
@@ -164,12 +175,12 @@ class Service:
         self._spawn("event loop lag", lag.measure())
         for name, feature in runtime.features.items():
             with flow(name):
-                self._spawn(f"{name} server", feature.serve())
+                self._serving.append(self._spawn(f"{name} server", feature.serve()))
         # Ask first: whoever leads at once has no need to list twice.
         if elector:
             await elector.attempt()
         for informer in runtime.informers:
-            self._spawn(f"informer {informer.scope}", informer.run())
+            self._serving.append(self._spawn(f"informer {informer.scope}", informer.run()))
         for rival in (rival for feature in self._features for rival in feature.ctx.rivals):
             self._spawn(f"rival {rival.key}", rival.run())
         if runtime.settings.dry_run:

@@ -106,6 +106,9 @@ class Feature(abc.ABC, Generic[S]):
     async def serve(self) -> None:
         """Runs on every replica, in a dry run too."""
 
+    async def stop_serving(self) -> None:
+        """Called at SIGTERM. `serve` and the stores go on until it returns; the Lease does not."""
+
     async def lead(self) -> None:
         """Runs beside the controllers while we lead."""
 

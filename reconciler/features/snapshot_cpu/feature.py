@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 
 from reconciler.features.snapshot_cpu import gates, marks
 from reconciler.features.snapshot_cpu.admission import Judge
@@ -22,6 +22,7 @@ from reconciler.words import counted, some
 
 class SnapshotCpu(Feature[SnapshotSettings]):
     settings_class = SnapshotSettings
+    _stop_webhook: Callable[[], Awaitable[None]] | None = None
 
     def __init__(self, settings: SnapshotSettings, ctx: Context) -> None:
         super().__init__(settings, ctx)
@@ -96,7 +97,12 @@ class SnapshotCpu(Feature[SnapshotSettings]):
             from reconciler.features.snapshot_cpu.webhook import Webhook
 
             webhook = Webhook(Judge(self._stores, ctx.api, ctx.namespace), ctx)
+            self._stop_webhook = webhook.stop
             await webhook.serve(settings.webhook_address, settings.webhook_cert_dir)
+
+    async def stop_serving(self) -> None:
+        if self._stop_webhook:
+            await self._stop_webhook()
 
 
 FEATURE = SnapshotCpu

@@ -23,6 +23,8 @@ PATH = "/validate-snapshot-cpu"
 MAX_BYTES = 8 * 2**20
 # Under the registered timeout, so that the API server hears why.
 _DEADLINE_SECONDS = 8
+# SIGTERM comes before the pod has left its Service's endpoints, and calls arrive until it has.
+_SHUTDOWN_DELAY_SECONDS = 5
 
 
 class Webhook:
@@ -30,6 +32,7 @@ class Webhook:
         self._judge = judge
         self._ctx = ctx
         self._synced = False
+        self._stopping = False
 
     async def serve(self, address: Address, cert_dir: Path) -> None:
         try:
@@ -45,6 +48,12 @@ class Webhook:
                 await self._ctx.informers.changed.wait()
             self._synced = True
             await certificate.follow()
+
+    async def stop(self) -> None:
+        """Go on answering until callers have moved to another replica."""
+        self._stopping = True
+        if self._synced:
+            await asyncio.sleep(_SHUTDOWN_DELAY_SECONDS)
 
     async def _review(self, http: web.Request) -> web.Response:
         if (size := http.content_length or 0) > MAX_BYTES:
@@ -63,7 +72,11 @@ class Webhook:
             why = str(error) or "the API server did not answer in time"
             log.warning("cannot judge a request", error=why)
             raise web.HTTPServiceUnavailable(text=why) from None
-        return web.json_response({**admission.REVIEW, "response": {"uid": request.uid, **verdict}})
+        review = {**admission.REVIEW, "response": {"uid": request.uid, **verdict}}
+        response = web.json_response(review)
+        if self._stopping:
+            response.force_close()  # Or the API server keeps this connection until we cut it.
+        return response
 
     def _verdict(self, refusal: Refusal | None) -> JSON:
         if refusal is None:

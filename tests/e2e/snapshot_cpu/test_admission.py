@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import signal
 import ssl
 from typing import NamedTuple
 
@@ -197,6 +198,19 @@ def review(changes):
 def gate(kube, tmp_path):
     with Port() as port:
         yield Gate(kube, tmp_path, port)
+
+
+async def test_after_sigterm_the_webhook_outlasts_the_lease(kube, gate, start_service):
+    service = await start_service("snapshot-cpu", env=gate.env)
+    await gate.answers(200)
+    await service.idle()
+    service.signal(signal.SIGTERM)
+
+    async def released():
+        assert not (await kube.get("Lease", "reconciler", NAMESPACE))["spec"]["holderIdentity"]
+
+    await until_passes(released)
+    assert (await gate.post(json=review({})))[0] == 200
 
 
 @pytest.mark.parametrize(
