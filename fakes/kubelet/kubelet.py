@@ -186,6 +186,11 @@ class Kubelet:
         current = await self._once_running(pod)
         await self._set_status(current, statuses.restarted(current, container, exit_code))
 
+    async def stop_container(self, pod: Object, container: str) -> None:
+        """End it, and leave it in CrashLoopBackOff until `restart_container`."""
+        current = await self._once_running(pod)
+        await self._set_status(current, statuses.backing_off(current, container))
+
     async def set_pod_ready(self, pod: Object, ready: bool) -> None:
         """What a readiness probe would do to a running pod."""
         current = await self._once_running(pod)

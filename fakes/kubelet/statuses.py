@@ -107,15 +107,31 @@ def restarted(pod: Object, container: str | None, exit_code: int) -> Object:
     before = pod["status"]["containerStatuses"]
     if container not in (None, *(old["name"] for old in before)):
         raise ValueError(f"pod {pod['metadata']['name']} has no container {container}")
-    return {
-        "containerStatuses": [
-            _started(old)
-            | {"restartCount": old["restartCount"] + 1, "lastState": _terminated(exit_code)}
-            if container in (None, old["name"])
-            else old
-            for old in before
-        ]
+    after = [
+        _started(old)
+        | {"restartCount": old["restartCount"] + 1, "lastState": _terminated(exit_code)}
+        if container in (None, old["name"])
+        else old
+        for old in before
+    ]
+    ready = all(each["ready"] for each in after)
+    changed = ready != all(each["ready"] for each in before)
+    return {"containerStatuses": after} | ({"conditions": _readiness(ready)} if changed else {})
+
+
+def backing_off(pod: Object, container: str) -> Object:
+    """Between a container's end and its next start. It keeps its id, and the pod its phase."""
+    down = {
+        "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+        "lastState": _terminated(0),
+        "ready": False,
+        "started": False,
     }
+    containers = [
+        old | down if old["name"] == container else old
+        for old in pod["status"]["containerStatuses"]
+    ]
+    return {"conditions": _readiness(False), "containerStatuses": containers}
 
 
 def finished(pod: Object, exit_code: int) -> Object:

@@ -3,12 +3,14 @@
     async with ExecEndpoint(kube, kubelet) as endpoint:
         endpoint.calls                         # Of (pod, container, command).
         endpoint.deaf = True                   # Containers ignore the command.
+        endpoint.backs_off = True              # They end, and stay in CrashLoopBackOff.
         endpoint.exit_code = 1                 # The command fails, and so restarts nothing.
 
-Any command restarts the container, as `kill 1` would. tests/nodes/test_exec.py sends the same
-handshakes to this and to a real kubelet.
+Any command restarts the container, as `kill 1` would, by way of CrashLoopBackOff.
+tests/nodes/test_exec.py sends the same handshakes to this and to a real kubelet.
 """
 
+import asyncio
 import json
 from typing import NamedTuple, Self
 
@@ -32,7 +34,9 @@ class ExecEndpoint:
     def __init__(self, kube: Kube, kubelet: Kubelet) -> None:
         self.calls: list[Call] = []
         self.deaf = False
+        self.backs_off = False
         self.exit_code = 0
+        self._turn = asyncio.Lock()
         self._kube = kube
         self._kubelet = kubelet
 
@@ -59,8 +63,6 @@ class ExecEndpoint:
         statuses = pod["status"].get("containerStatuses", [])
         if not any(each["name"] == container and "running" in each["state"] for each in statuses):
             raise web.HTTPInternalServerError(text=f"container not found ({container!r})")
-        if "command" not in request.query:
-            raise web.HTTPInternalServerError(text="missing required command")
         socket = web.WebSocketResponse(protocols=[_PROTOCOL])
         if not socket.can_prepare(request).protocol:
             raise web.HTTPForbidden
@@ -68,7 +70,10 @@ class ExecEndpoint:
         await socket.send_bytes(b"\x01")  # An empty frame says that the streams are open.
         self.calls.append(Call(name, container, request.query.getall("command")))
         if not (self.deaf or self.exit_code):
-            await self._kubelet.restart_container(pod, container, exit_code=143)
+            async with self._turn:  # Each write replaces the statuses of all its containers.
+                await self._kubelet.stop_container(pod, container)
+                if not self.backs_off:
+                    await self._kubelet.restart_container(pod, container, exit_code=143)
         await socket.send_bytes(_STATUS_CHANNEL + json.dumps(_status(self.exit_code)).encode())
         await socket.close()
         return socket

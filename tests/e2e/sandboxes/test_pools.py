@@ -170,6 +170,23 @@ async def test_restart_recycles_a_pod_through_exec(kube, kubelet, site, start_se
         assert "outlived 2 restarts" in await site.event("a", "FailedRecyclePod")
 
 
+async def test_a_pod_that_the_kubelet_is_slow_to_restart_is_replaced(
+    kube, kubelet, site, start_service
+):
+    config = {RESTART_CONFIG: json.dumps({"retryInterval": "500ms", "maxRetries": 2})}
+    await site.add_pool("a", strategy="Restart", annotations=config)
+    async with ExecEndpoint(kube, kubelet) as endpoint:
+        endpoint.backs_off = True
+        await start_service("sandboxes", "sandboxes-exec")
+        await site.add("s", "a")
+        (name,) = await site.running("s")
+        await site.remove("s")
+    await site.gone(name, "Pod")
+    assert "the kubelet has not started sandbox again" in await site.event("a", "FailedRecyclePod")
+    recycled = await site.events("a", "PodRecycled")
+    assert [each["count"] for each in recycled if "Restarting" in each["message"]] == [1]
+
+
 async def test_a_restart_that_fails_says_why(kube, kubelet, site, start_service):
     await site.add_pool("a", buffer=(0, 2), size=(2, 2), strategy="Restart")
     service = await start_service("sandboxes", "sandboxes-exec")

@@ -142,6 +142,9 @@ def _restart(pod: Pod, config: RestartConfig, tenant: Tenant, now: datetime) -> 
             return Verdict(Action.WAIT, "its containers are restarting", left)
     if record.retry_count >= (config.max_retries or _DEFAULT_RETRIES):
         outlived = f"its containers outlived {record.retry_count} restarts"
+        if stopped := ", ".join(name for name in record.containers if name not in running):
+            # After a few restarts in a row, the kubelet's backoff is longer than our patience.
+            outlived = f"the kubelet has not started {stopped} again in time"
         return Verdict(Action.DELETE, record.last_error or outlived)
     tried = msgspec.structs.replace(
         record, last_retry_time=now, retry_count=record.retry_count + 1, last_error=""

@@ -60,7 +60,7 @@ class RestartController(Reconciler[Snapshot]):
                 # The next attempt waits for `retryInterval`, not for the backoff.
                 failure = decisions.record_failure(snapshot, "; ".join(failures))
                 return await super().apply(snapshot, failure)
-        if len(applied.done) == len(plan.steps):
+        if snapshot.verdict.containers and len(applied.done) == len(plan.steps):
             metrics.PODS.labels("restarted").inc()
             events.normal(pool, "PodRecycled", f"Restarting the containers of {pod.name}")
         return applied
