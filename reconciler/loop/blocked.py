@@ -142,9 +142,9 @@ class BlockedWrites:
                 key = next(iter(self._unsent))
                 try:
                     await self._send(key[0], *self._unsent.pop(key))
-                except errors.Failure:
-                    # As for any Event; the failure that it is about has been logged.
+                except errors.Failure as error:
                     metrics.EVENTS_DROPPED.inc()
+                    log.warning("`status` will not learn of a blocked write", error=str(error))
 
     async def _send(self, controller: str, obj: Object, blocker: Blocker, active: bool) -> None:
         suffix = hashlib.sha256(f"{controller} {obj.uid}".encode()).hexdigest()[:16]

@@ -1,6 +1,7 @@
 """All informers of a process: one per scope, however many features read it."""
 
 import asyncio
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -95,11 +96,13 @@ class Informers:
 
 async def _refresh(informer: Informer, key: Key) -> None:
     backoff = Backoff(0.2, 10)
-    while True:
+    for attempt in itertools.count(1):
         try:
             with suppress(errors.KindAbsent):
                 await informer.refresh(key)
             return
         except errors.Failure as error:
-            log.debug("cannot read an object live; retrying", error=str(error))
+            # The key is not reconciled meanwhile. A second failure shows that it is no hiccup.
+            say = log.warning if attempt == 2 else log.debug
+            say("cannot read an object live; its reconciles wait", error=str(error))
             await asyncio.sleep(backoff.delay_after(None, error) or 10)

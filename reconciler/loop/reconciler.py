@@ -17,12 +17,15 @@ from reconciler.loop.plan import Plan, Retry
 from reconciler.loop.steps import Step
 from reconciler.loop.store import BrokenObject
 from reconciler.telemetry import metrics
+from reconciler.telemetry.logs import log
 
 T = TypeVar("T")
 
 _KEYS_PER_TURN = 100
 # These say nothing about one object.
 _ROUTINE = (errors.Stale, errors.Unreachable, errors.WriteRefused)
+# A conflict or a 404 is mended by deciding again. One that outlasts this is a refusal.
+_STALE_SECONDS = 30
 
 
 class Reconciler(abc.ABC, Generic[T]):
@@ -49,6 +52,7 @@ class Reconciler(abc.ABC, Generic[T]):
         self._kind = kind
         self._damped = metrics.DAMPED.labels(name)
         self._retries: dict[Key, tuple[Retry, Backoff]] = {}
+        self._stale_since: dict[Key, float] = {}
         ctx.explainers.append(self.explain)
 
     @abc.abstractmethod
@@ -100,6 +104,7 @@ class Reconciler(abc.ABC, Generic[T]):
                 snapshot, plan = confirmed, Plan() if confirmed is None else self.decide(confirmed)
         if snapshot is None:
             self._retries.pop(key, None)
+            self._stale_since.pop(key, None)
             self.ctx.blocked.recovered((self.controller.name, key))
             self.forget(key)
             return None
@@ -116,18 +121,33 @@ class Reconciler(abc.ABC, Generic[T]):
 
     async def _report_blocked(self, key: Key, plan: Plan, applied: Applied) -> None:
         blocked, work = self.ctx.blocked, (self.controller.name, key)
+        refusals = self._refusals(key, list(applied.failed.values()))
         if not applied.failed:
             blocked.recovered(work)
         if not (applied.failed or applied.damped) or (owner := plan.owner) is None:
             return
         left = frozenset(step.reason for step in plan.steps if step not in applied.done)
-        if refusals := [each for each in applied.failed.values() if not isinstance(each, _ROUTINE)]:
+        if refusals:
             blocked.failed(work, owner, left, str(refusals[0]))
         elif applied.damped:
             self._damped.inc()
             step = next(iter(applied.damped))
             why = blocked.known_loop(work) or await write_loops.describe(self.ctx.api, step)
             blocked.damped(work, owner, left, why)
+
+    def _refusals(self, key: Key, failures: list[errors.Failure]) -> list[errors.Failure]:
+        refusals = [each for each in failures if not isinstance(each, _ROUTINE)]
+        if not (stale := [each for each in failures if isinstance(each, errors.Stale)]):
+            self._stale_since.pop(key, None)
+            return refusals
+        clock = asyncio.get_running_loop().time()
+        since = self._stale_since.setdefault(key, clock)
+        if clock - since < _STALE_SECONDS:
+            return refusals
+        if since > -math.inf:
+            log.warning("deciding again does not mend a failed write", error=str(stale[0]))
+            self._stale_since[key] = -math.inf  # It is said once.
+        return [*refusals, *stale]
 
     def _delay(self, key: Key, plan: Plan) -> float:
         delay = math.inf if plan.recheck is None else max(0, plan.recheck)

@@ -2,6 +2,7 @@ import asyncio
 import time
 
 import pytest
+from structlog.testing import capture_logs
 
 from fakes.waiting import eventually
 from reconciler.kube import errors
@@ -106,6 +107,17 @@ async def test_after_a_lost_reply_the_key_reads_live_instead_of_resending(wire):
     await eventually(lambda: len(seen) > 1)
     assert seen[1].data == {"n": "1"}
     assert len(wire.proxy.on(write=True).requests) == 1
+
+
+async def test_a_live_read_that_keeps_failing_is_a_warning(wire):
+    await wire.put("a")
+    wire.proxy.on(method="PATCH").lose_reply()
+    wire.proxy.on(lambda request: "fieldSelector" in request.query).answer(500, times=2)
+    with capture_logs() as lines:
+        _, seen, _ = await reconciling(wire, lambda a: wire.api.patch(a, {"data": {"n": "1"}}))
+        await eventually(lambda: len(seen) > 1)
+    warnings = [line["event"] for line in lines if line["log_level"] == "warning"]
+    assert warnings == ["cannot read an object live; its reconciles wait"]
 
 
 @pytest.mark.parametrize("clash", ["conflict", "exists"])

@@ -277,7 +277,10 @@ async def becomes(check, expected):
     await until_passes(is_expected)
 
 
-async def test_a_write_that_keeps_failing_is_not_shown_as_pending(wire):
+@pytest.mark.parametrize("code", [403, 409])
+async def test_a_write_that_keeps_failing_is_not_shown_as_pending(wire, code, monkeypatch):
+    monkeypatch.setattr("reconciler.loop.reconciler._STALE_SECONDS", 0.2)
+
     def decide(owner, _store):
         step = Update(target=owner, changes={"data": {"done": "yes"}}, **WHY)
         return Plan(subjects=[owner], steps=[] if owner.data else [step], retry=Retry(0.1, 0.2))
@@ -286,7 +289,7 @@ async def test_a_write_that_keeps_failing_is_not_shown_as_pending(wire):
         events = await wire.kube.events(wire.namespace, reason="WriteFailed")
         return [(each["type"], *each["metadata"]["labels"].values()) for each in events]
 
-    with wire.proxy.on(method="PATCH", resource="configmaps").answer(403, times=None):
+    with wire.proxy.on(method="PATCH", resource="configmaps").answer(code, times=None):
         store, shown = await started(wire, decide)
         await becomes(shown, [("refused", "WriteFailed"), ("waiting", "Test")])
         assert await labels() == [("Warning", "true")]

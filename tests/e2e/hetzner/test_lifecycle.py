@@ -265,6 +265,7 @@ async def test_launches_go_round_what_is_sold_out_or_fails_and_plan_predicts_sca
     fleet.project.server_types["cx23"].offered = {"nbg1"}
     fleet.api.inject(Fault("POST /servers", "resource_unavailable", times=1))
     fleet.api.inject(Fault("POST /servers", "server_error", times=1))
+    fleet.api.inject(Fault("GET /actions", html=502, times=1))
     fleet.project.failing_actions.append("action_failed")
     service = await start("standalone", ACTION_POLL="1s")
     predicted = await plan(service, fleet.node_pool(replicas=2))
@@ -275,6 +276,7 @@ async def test_launches_go_round_what_is_sold_out_or_fails_and_plan_predicts_sca
         fleet, 2, lambda server: (server.type.name, server.status) == ("cx33", "running")
     )
     assert "action_failed" in (await kube.events(reason="LaunchFailed"))[0]["message"]
+    assert service.logs(event="cannot see whether new servers have started; retrying")
     assert not fleet.project.placement_groups
     server = next(iter(fleet.project.servers.values()))
     assert server.labels["karpenter.sh/server-family"] == "cx"

@@ -9,6 +9,7 @@ from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ActionError, Created
 from reconciler.kube.objects import Key
+from reconciler.telemetry.logs import log
 
 # With two actions each, this many fill Hetzner's smallest page.
 _BATCH = 12
@@ -54,7 +55,8 @@ class Actions:
             boot.due = _clock() + boot.interval
         try:
             actions = await self._cloud.actions({id for boot in boots for id in boot.running})
-        except CloudError:
+        except CloudError as error:
+            log.warning("cannot see whether new servers have started; retrying", error=str(error))
             return
         for action in actions:
             for boot in boots:
