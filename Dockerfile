@@ -1,3 +1,4 @@
+# Another BASE needs Python 3.11 or later with venv, and libstdc++ for traces over gRPC.
 ARG BASE=python:3.11-slim-bookworm
 ARG PREFIX=/opt/reconciler
 

@@ -7,6 +7,7 @@ from typing import Self
 import aiohttp
 
 from fakes.cluster.kube import tolerating
+from fakes.cluster.nodes.kubelets import Kubelets
 from fakes.hetzner.project import Project
 from fakes.hetzner.resources import Server
 from fakes.kubelet import Kubelet
@@ -15,9 +16,12 @@ UNREGISTERED = {"key": "karpenter.sh/unregistered", "effect": "NoExecute"}
 
 
 class Machines:
-    """Boots a Node for each running server, and deletes it once the server is gone."""
+    """Boots a Node for each running server, and deletes it once the server is gone.
 
-    def __init__(self, project: Project, kubelet: Kubelet) -> None:
+    Given `Kubelets`, each is a real node.
+    """
+
+    def __init__(self, project: Project, kubelet: Kubelet | Kubelets) -> None:
         self.nodes: dict[int, str] = {}
         """By server. Adding an entry says that the server's Node exists already."""
         self.boot_ready = True

@@ -1,0 +1,1 @@
+"""Real nodes: containerd and a kubelet for each, in namespaces with no route out."""
