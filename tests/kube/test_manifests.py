@@ -1,9 +1,11 @@
 import codecs
 import io
 import json
+import random
 
 import pytest
 
+from fakes.cluster.control_plane import kubectl
 from reconciler.kube import manifests
 from reconciler.kube.manifests import BadManifest, read_folder, read_stream
 
@@ -40,17 +42,61 @@ def test_every_way_of_saving_gives_the_same_objects(content):
     assert [manifest.body for manifest in read(content)] == [A, B]
 
 
-def test_values_are_what_kubectl_would_send():
-    data = "data: {day: 2026-01-01, time: 1:30, sign: =, 80: x, on: y, n: 0x10, <<: {merged: 1}}"
-    assert read(B_YAML + data)[0].body["data"] == {
-        "day": "2026-01-01",
-        "time": "1:30",
-        "sign": "=",
-        "80": "x",
-        "true": "y",
-        "n": 16,
-        "merged": 1,
-    }
+SPELLINGS = """
+    y Y yes Yes YES yEs n N no No NO on On ON oN off Off OFF true True TRUE tRue false False FALSE
+    ~ null Null NULL nUll 0 -0 +1 007 089 0o17 0O17 0o8 0x1F 0X1f -0x1f 0b101 -0b11 0b-11 0b2 1_000
+    _1 1_ 0_7 1e5 1E5 1e+5 1e-2 1e 1.0 1. .5 -.5 +.5 . .. .5_0 ._5 .5e1 1.5.2 1.10 1e400 1e21
+    9223372036854775807 -9223372036854775809 0xFFFFFFFFFFFFFFFFF 1:30 12:30:45 2026-01-01 = 10% 1Gi
+    2026-01-01T10:00:00Z +inf NaN 1_0.5 0.1 100000.0 1234567.0 0.00001 <<
+""".split()  # noqa: SIM905
+TAGGED = ["!!str 1", "!!int '5'", "!!float 1", "!!bool 'y'", "!!binary aGk=", "!mine 5", "! 5"]
+MERGES = ["{a: 1, <<: {a: 2, b: 2}, b: 3}", "{<<: [{a: 1}, {a: 2}]}", "{'<<': 1}", "{a: 1, a: 2}"]
+
+
+def as_kubectl_reads(text):
+    flags = ("--local", "-o", "json", "-f", "-")
+    return json.loads(kubectl("label", "a=b", *flags, stdin=text))
+
+
+def generated(count):
+    chosen = random.Random(1)
+    words = (
+        "".join(chosen.choices("0011789_..eE+-xob", k=chosen.randint(2, 6))) for _ in range(count)
+    )
+    return [word for word in words if word.strip("-.")]
+
+
+def test_values_and_keys_are_what_the_real_kubectl_makes_of_them():
+    words = [*SPELLINGS, *generated(3000)]
+    keys = [word for word in words if usable_as_key(word)]
+    text = B_YAML + "values:\n" + "".join(f"- {word}\n" for word in [*words, *TAGGED, *MERGES])
+    text += "keys:\n" + "".join(f"- {word}: 1\n" for word in keys)
+    ours, real = read(text)[0].body, as_kubectl_reads(text)
+    for part, given in (("values", [*words, *TAGGED, *MERGES]), ("keys", keys)):
+        pairs = zip(given, ours[part], real[part], strict=True)
+        assert [each for each in pairs if not alike(*each[1:])] == []
+    assert len(keys) > 2500
+
+
+def usable_as_key(word):
+    try:
+        return bool(read(f"{B_YAML}x:\n  {word}: 1"))
+    except BadManifest:
+        return False
+
+
+def alike(ours, real):
+    if isinstance(ours, float | int) and abs(ours) > 2**53:
+        return float(ours) == float(real)
+    return (type(ours), ours) == (type(real), real)
+
+
+@pytest.mark.parametrize("value", [".inf", "-.INF", ".NaN", "{~: 1}", "{<<: 1}", "!!int x"])
+def test_what_kubectl_cannot_send_is_refused(value):
+    with pytest.raises(RuntimeError):
+        as_kubectl_reads(f"{B_YAML}x: {value}")
+    with pytest.raises(BadManifest, match="f:4: "):
+        read(f"{B_YAML}x: {value}")
 
 
 def laughs(levels):
@@ -70,7 +116,9 @@ def laughs(levels):
         ('{"kind": "Pod",\n "a": hunter2}', "f:2: Expecting value"),
         (B_YAML.encode() + b"x: \xe9\n", "f:4: not utf-8 text"),
         (B_YAML + "x: \x01", "f:4: control characters"),
-        (B_YAML + "x: !!python/name:os.system ''", "f:4: could not determine a constructor"),
+        (B_YAML + "x: !!int hunter2", "f:4: a value tagged !!int is not one"),
+        (B_YAML.replace("name: b", "name: n"), "f:1: metadata.name is not text"),
+        ('{"a": [' + "1," * 5_000_000 + "1]}", "f:1: over the limit of 5,000,000 values"),
         (B_YAML + "x: &x [*x]", "f:4: an alias has no finished anchor"),
         (laughs(12), "f:8: over the limit of 5,000,000 values"),
         ("[" * 500 + "]" * 500, "f:1: nested deeper than 100"),

@@ -114,7 +114,7 @@ def test_only_references_to_the_bundles_own_objects_follow_the_target(load):
 
 
 def test_a_pod_template_gets_the_component_label_and_an_aliased_selector_does_not(load):
-    aliased, own = workload("Deployment", "x", label="app"), workload("StatefulSet", "y")
+    aliased, own = workload("Deployment", "x", label="app"), workload("StatefulSet", "z")
     aliased["spec"]["selector"]["matchLabels"] = aliased["spec"]["template"]["metadata"]["labels"]
     own["spec"]["template"]["metadata"]["labels"][COMPONENT] = "chosen"
     specs = {kind: item.body["spec"] for kind, item in load(aliased, own).items()}
