@@ -29,7 +29,6 @@ spec:
           properties:
             spec:
               type: object
-              x-kubernetes-preserve-unknown-fields: true
               required: [locations, networkID, imageSelector]
               properties:
                 locations:
@@ -39,7 +38,6 @@ spec:
                 networkID: {type: integer, format: int64}
                 imageSelector:
                   type: object
-                  x-kubernetes-preserve-unknown-fields: true
                   required: [family]
                   properties:
                     family: {type: string}
@@ -64,7 +62,6 @@ spec:
                 userData: {type: string}
                 userDataSecretRef:
                   type: object
-                  x-kubernetes-preserve-unknown-fields: true
                   required: [namespace, name, key]
                   properties:
                     namespace: {type: string}

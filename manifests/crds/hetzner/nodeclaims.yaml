@@ -26,12 +26,10 @@ spec:
           properties:
             spec:
               type: object
-              x-kubernetes-preserve-unknown-fields: true
               required: [nodeClassRef, requirements]
               properties:
                 nodeClassRef:
                   type: object
-                  x-kubernetes-preserve-unknown-fields: true
                   required: [group, kind, name]
                   properties:
                     group: {type: string}
@@ -41,11 +39,11 @@ spec:
                   type: array
                   items:
                     type: object
-                    x-kubernetes-preserve-unknown-fields: true
                     required: [key, operator]
                     properties:
                       key: {type: string}
                       operator: {type: string}
+                      minValues: {type: integer}
                       values:
                         type: array
                         items: {type: string}
@@ -53,27 +51,26 @@ spec:
                   type: array
                   items:
                     type: object
-                    x-kubernetes-preserve-unknown-fields: true
                     required: [key, effect]
                     properties:
                       key: {type: string}
                       value: {type: string}
                       effect: {type: string}
+                      timeAdded: {type: string, format: date-time}
                 startupTaints:
                   type: array
                   items:
                     type: object
-                    x-kubernetes-preserve-unknown-fields: true
                     required: [key, effect]
                     properties:
                       key: {type: string}
                       value: {type: string}
                       effect: {type: string}
+                      timeAdded: {type: string, format: date-time}
                 expireAfter: {type: string, default: 720h}
                 terminationGracePeriod: {type: string}
                 resources:
                   type: object
-                  x-kubernetes-preserve-unknown-fields: true
                   properties:
                     requests:
                       type: object

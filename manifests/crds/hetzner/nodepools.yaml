@@ -30,21 +30,19 @@ spec:
           properties:
             spec:
               type: object
-              x-kubernetes-preserve-unknown-fields: true
               required: [template]
               properties:
                 replicas: {type: integer, format: int64, minimum: 0}
+                weight: {type: integer, format: int32}
                 limits:
                   type: object
                   additionalProperties: {x-kubernetes-int-or-string: true}
                 template:
                   type: object
-                  x-kubernetes-preserve-unknown-fields: true
                   required: [spec]
                   properties:
                     metadata:
                       type: object
-                      x-kubernetes-preserve-unknown-fields: true
                       properties:
                         labels:
                           type: object
@@ -54,12 +52,10 @@ spec:
                           additionalProperties: {type: string}
                     spec:
                       type: object
-                      x-kubernetes-preserve-unknown-fields: true
                       required: [nodeClassRef, requirements]
                       properties:
                         nodeClassRef:
                           type: object
-                          x-kubernetes-preserve-unknown-fields: true
                           required: [group, kind, name]
                           properties:
                             group: {type: string}
@@ -69,11 +65,11 @@ spec:
                           type: array
                           items:
                             type: object
-                            x-kubernetes-preserve-unknown-fields: true
                             required: [key, operator]
                             properties:
                               key: {type: string}
                               operator: {type: string}
+                              minValues: {type: integer}
                               values:
                                 type: array
                                 items: {type: string}
@@ -81,40 +77,45 @@ spec:
                           type: array
                           items:
                             type: object
-                            x-kubernetes-preserve-unknown-fields: true
                             required: [key, effect]
                             properties:
                               key: {type: string}
                               value: {type: string}
                               effect: {type: string}
+                              timeAdded: {type: string, format: date-time}
                         startupTaints:
                           type: array
                           items:
                             type: object
-                            x-kubernetes-preserve-unknown-fields: true
                             required: [key, effect]
                             properties:
                               key: {type: string}
                               value: {type: string}
                               effect: {type: string}
+                              timeAdded: {type: string, format: date-time}
                         expireAfter: {type: string, default: 720h}
                         terminationGracePeriod: {type: string}
+                        resources:
+                          type: object
+                          properties:
+                            requests:
+                              type: object
+                              additionalProperties: {x-kubernetes-int-or-string: true}
                 disruption:
                   type: object
-                  x-kubernetes-preserve-unknown-fields: true
                   default: {consolidateAfter: 0s}
                   properties:
                     consolidateAfter: {type: string}
+                    consolidationPolicy: {type: string}
                     budgets:
                       type: array
                       default:
                         - {nodes: 10%}
                       items:
                         type: object
-                        x-kubernetes-preserve-unknown-fields: true
                         required: [nodes]
                         properties:
-                          nodes: {type: string, default: 10%}
+                          nodes: {type: string, default: 10%, pattern: '^([0-9]+|[0-9]{1,2}%|100%)$'}
                           schedule: {type: string}
                           duration: {type: string}
                           reasons:

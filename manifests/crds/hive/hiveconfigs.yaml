@@ -24,9 +24,33 @@ spec:
           properties:
             spec:
               type: object
-              x-kubernetes-preserve-unknown-fields: true
               properties:
                 targetNamespace: {type: string}
+                # Hive's other settings, which are stored as they come.
+                additionalCertificateAuthoritiesSecretRef: {x-kubernetes-preserve-unknown-fields: true}
+                argoCDConfig: {x-kubernetes-preserve-unknown-fields: true}
+                awsPrivateLink: {x-kubernetes-preserve-unknown-fields: true}
+                backup: {x-kubernetes-preserve-unknown-fields: true}
+                clusterVersionPollInterval: {x-kubernetes-preserve-unknown-fields: true}
+                controllersConfig: {x-kubernetes-preserve-unknown-fields: true}
+                deleteProtection: {x-kubernetes-preserve-unknown-fields: true}
+                deploymentConfig: {x-kubernetes-preserve-unknown-fields: true}
+                deprovisionsDisabled: {x-kubernetes-preserve-unknown-fields: true}
+                disabledControllers: {x-kubernetes-preserve-unknown-fields: true}
+                exportMetrics: {x-kubernetes-preserve-unknown-fields: true}
+                failedProvisionConfig: {x-kubernetes-preserve-unknown-fields: true}
+                featureGates: {x-kubernetes-preserve-unknown-fields: true}
+                globalPullSecretRef: {x-kubernetes-preserve-unknown-fields: true}
+                hiveImagePullSecretRef: {x-kubernetes-preserve-unknown-fields: true}
+                logLevel: {x-kubernetes-preserve-unknown-fields: true}
+                machinePoolPollInterval: {x-kubernetes-preserve-unknown-fields: true}
+                maintenanceMode: {x-kubernetes-preserve-unknown-fields: true}
+                managedDomains: {x-kubernetes-preserve-unknown-fields: true}
+                metricsConfig: {x-kubernetes-preserve-unknown-fields: true}
+                privateLink: {x-kubernetes-preserve-unknown-fields: true}
+                releaseImageVerificationConfigMapRef: {x-kubernetes-preserve-unknown-fields: true}
+                serviceProviderCredentialsConfig: {x-kubernetes-preserve-unknown-fields: true}
+                syncSetReapplyInterval: {x-kubernetes-preserve-unknown-fields: true}
             status:
               type: object
               x-kubernetes-preserve-unknown-fields: true

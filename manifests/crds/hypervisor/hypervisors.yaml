@@ -22,7 +22,6 @@ spec:
           properties:
             spec:
               type: object
-              x-kubernetes-preserve-unknown-fields: true
               properties:
                 aggregates: {type: array, items: {type: string}, default: []}
                 customTraits: {type: array, items: {type: string}, default: []}
@@ -30,6 +29,16 @@ spec:
                 evacuateOnReboot: {type: boolean, default: true}
                 skipTests: {type: boolean, default: false}
                 maintenance: {type: string}
+                # Upstream's other fields, which are stored as they come.
+                allowedProjects: {x-kubernetes-preserve-unknown-fields: true}
+                createCertManagerCertificate: {x-kubernetes-preserve-unknown-fields: true}
+                groups: {x-kubernetes-preserve-unknown-fields: true}
+                highAvailability: {x-kubernetes-preserve-unknown-fields: true}
+                installCertificate: {x-kubernetes-preserve-unknown-fields: true}
+                maintenanceReason: {x-kubernetes-preserve-unknown-fields: true}
+                overcommit: {x-kubernetes-preserve-unknown-fields: true}
+                reboot: {x-kubernetes-preserve-unknown-fields: true}
+                version: {x-kubernetes-preserve-unknown-fields: true}
             status:
               type: object
               x-kubernetes-preserve-unknown-fields: true

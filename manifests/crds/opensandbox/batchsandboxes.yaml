@@ -25,7 +25,6 @@ spec:
           properties:
             spec:
               type: object
-              x-kubernetes-preserve-unknown-fields: true
               properties:
                 replicas: {type: integer, format: int32, minimum: 0, default: 1}
                 poolRef: {type: string}

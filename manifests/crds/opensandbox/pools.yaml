@@ -24,13 +24,11 @@ spec:
           properties:
             spec:
               type: object
-              x-kubernetes-preserve-unknown-fields: true
               required: [capacitySpec]
               properties:
                 template: {x-kubernetes-preserve-unknown-fields: true}
                 capacitySpec:
                   type: object
-                  x-kubernetes-preserve-unknown-fields: true
                   required: [bufferMin, bufferMax, poolMin, poolMax]
                   properties:
                     bufferMin: {type: integer, format: int32, minimum: 0}
@@ -39,17 +37,14 @@ spec:
                     poolMax: {type: integer, format: int32, minimum: 0}
                 scaleStrategy:
                   type: object
-                  x-kubernetes-preserve-unknown-fields: true
                   properties:
                     maxUnavailable: {x-kubernetes-int-or-string: true}
                 updateStrategy:
                   type: object
-                  x-kubernetes-preserve-unknown-fields: true
                   properties:
                     maxUnavailable: {x-kubernetes-int-or-string: true}
                 recycleStrategy:
                   type: object
-                  x-kubernetes-preserve-unknown-fields: true
                   properties:
                     type: {type: string, enum: [Delete, Restart, Noop], default: Delete}
             status:

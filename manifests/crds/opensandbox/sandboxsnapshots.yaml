@@ -22,7 +22,6 @@ spec:
           properties:
             spec:
               type: object
-              x-kubernetes-preserve-unknown-fields: true
               required: [sandboxName]
               properties:
                 sandboxName: {type: string}
