@@ -3,15 +3,19 @@
 import json
 from collections.abc import Iterable
 
-_MOST_NAMES = 10
+MOST_NAMES = 10
 _LONGEST_VALUE = 500
 
 
-def some(names: Iterable[str]) -> str:
-    """Names for a message, which must stay readable however many there are."""
+def some(names: Iterable[str], *, total: int = 0) -> str:
+    """Names for a message, which must stay readable however many there are.
+
+    With `total`, only the first `MOST_NAMES` need be given.
+    """
     every = list(names)
-    rest = f" and {len(every) - _MOST_NAMES} more" if len(every) > _MOST_NAMES else ""
-    return ", ".join(every[:_MOST_NAMES]) + rest
+    more = max(total, len(every)) - MOST_NAMES
+    rest = f" and {more} more" if more > 0 else ""
+    return ", ".join(every[:MOST_NAMES]) + rest
 
 
 def clipped(text: str) -> str:

@@ -35,8 +35,11 @@ class Wanted(NamedTuple):
         return cls(kind.lower(), name, namespace)
 
     def matches(self, ref: Ref | None) -> bool:
+        return ref is None or self.names(ref)  # What stops a whole feature stops this object too.
+
+    def names(self, ref: Ref | None) -> bool:
         if ref is None:
-            return True  # What stops a whole feature stops this object too.
+            return False
         resource, key = ref
         return (
             self.kind in ("", resource.kind.lower(), resource.plural)
@@ -137,11 +140,12 @@ async def _report(session: Session, wanted: Wanted) -> _Report:
         seen = not any(store.blocker for store in feature.ctx.stores)
         progress = [each.progress for each in findings if each.progress]
         progress += feature.progress() if seen else ()
+        shown = (f for f in findings if wanted.matches(f.object) or wanted.names(feature.parent(f)))
         sections.append(
             _Section(
                 name,
                 feature.summary() if seen else "unknown",
-                output.in_order(each for each in findings if wanted.matches(each.object)),
+                output.in_order(shown),
                 [roll for roll in progress if wanted.matches(roll.object)],
             )
         )

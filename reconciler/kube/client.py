@@ -104,6 +104,11 @@ class Client:
         self._calls = calls
         self._watches = watches
         self.guard = guard
+        self._laid_over: dict[Resource, dict[Key, bytes | None]] = {}
+
+    def lay_over(self, ref: Ref, body: bytes | None) -> None:
+        """For `plan`: `get` and `list` answer as if the cluster held `body`, or nothing."""
+        self._laid_over.setdefault(ref.resource, {})[ref.key] = body
 
     async def get(self, view: type[V], key: Key) -> V | None:
         body = await self._get(view.resource, key)
@@ -114,6 +119,8 @@ class Client:
         return None if body is None else _decode(dict, body, Ref(resource, key))
 
     async def _get(self, resource: Resource, key: Key) -> bytes | None:
+        if key in self._laid_over.get(resource, ()):
+            return self._laid_over[resource][key]
         with suppress(errors.NotFound):
             return await self._calls.send(
                 Request("GET", resource.path(*key), label=resource.plural)
@@ -130,6 +137,10 @@ class Client:
     ) -> Sequence[V]:
         scope = Scope(view.resource, namespace, labels, tuple(fields))
         items, _ = await self.scan(scope, lambda raw: _decode(view, raw, f"one of {scope}"))
+        if laid_over := self._laid_over.get(view.resource):
+            here = (body for key, body in laid_over.items() if namespace in ("", key.namespace))
+            added = (_decode(view, body, scope) for body in here if body and scope.selects(body))
+            return [*(each for each in items if each.key not in laid_over), *added]
         return items
 
     async def list_if_served(self, view: type[V], labels: Selector = EVERYTHING) -> Sequence[V]:
@@ -180,6 +191,24 @@ class Client:
     async def ask(self, path: str, body: JSON | None = None) -> JSON:
         """A request that stores nothing: a GET, or with `body` an access review."""
         request = Request("GET" if body is None else "POST", path, body=body, label=path)
+        return _decode(dict, await self._calls.send(request), request)
+
+    async def dry_run(
+        self,
+        ref: Ref,
+        body: JSON,
+        kind: Patch | None = None,
+        manager: str = "",
+        *,
+        force: bool = False,
+    ) -> JSON:
+        """What a strict patch, or without `kind` a create, would store. It needs no guard."""
+        resource, key = ref
+        query = [("dryRun", "All"), ("fieldValidation", "Strict")]
+        query += [("fieldManager", manager)] * bool(manager) + [("force", "true")] * force
+        request = Request("POST", resource.path(key.namespace), query, body, label=resource.plural)
+        if kind is not None:
+            request = request._replace(method="PATCH", path=resource.path(*key), content_type=kind)
         return _decode(dict, await self._calls.send(request), request)
 
     async def create(self, view: type[V], body: JSON, *, dry_run: bool = False) -> V:

@@ -90,9 +90,9 @@ class Cache:
             self._ahead[key] = version
             self._put(key, found[0].items if found else None)
 
-    def lay_over(self, key: Key, body: bytes) -> None:
+    def lay_over(self, key: Key, body: bytes | None) -> None:
         if self.covers(key):
-            self._put(key, self._decode(body).items if self._scope.selects(body) else None)
+            self._put(key, self._decode(body).items if body and self._scope.selects(body) else None)
 
     def _decode(self, raw: bytes | msgspec.Raw) -> _Decoded:
         items = []

@@ -8,9 +8,9 @@ import attrs
 
 from reconciler.kube import errors
 from reconciler.kube.client import Client
-from reconciler.kube.objects import JSON, Object, Resource
+from reconciler.kube.objects import JSON, Key, Object, Ref, Resource
 from reconciler.loop.context import Context
-from reconciler.loop.findings import Finding, Progress, State
+from reconciler.loop.findings import Comparison, Finding, Progress, State, Summary
 from reconciler.settings import Settings
 from reconciler.telemetry.logs import log
 
@@ -87,6 +87,21 @@ class Feature(abc.ABC, Generic[S]):
 
     def progress(self) -> Iterable[Progress]:
         """How far each roll has come, unless a finding carries that."""
+        return ()
+
+    def parent(self, finding: Finding) -> Ref | None:
+        """The object, such as a pool, whose `status` includes this finding about a part of it."""
+        return None
+
+    def in_use(self) -> Mapping[Ref, Ref]:
+        """What `plan` counts as a disruption if it goes, each with the Node or pod that it is."""
+        return {}
+
+    def reads_secret(self, key: Key) -> bool:
+        """Whether `plan` should lay this Secret over the cluster, if its input has it."""
+        return False
+
+    async def summaries(self, change: Comparison) -> Iterable[Summary]:
         return ()
 
     @classmethod

@@ -1,11 +1,13 @@
 """What a feature has to say about an object. `status`, `plan` and a dry run all show these."""
 
 import enum
+from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 import attrs
 
-from reconciler.kube.objects import PAUSED, Object, Ref
+from reconciler.kube.objects import JSON, PAUSED, Object, Ref
 
 
 class State(enum.StrEnum):
@@ -58,6 +60,10 @@ class Finding:
     """Of a write to come: the object whose plan it is part of."""
     progress: "Progress | None" = attrs.field(default=None, eq=False, kw_only=True)
     """For the bar that `status` draws."""
+    gist: str = attrs.field(default="", eq=False, kw_only=True)
+    """The message without what sets it apart from its like. `plan` folds its rows by this."""
+    detail: Any = attrs.field(default=None, eq=False, repr=False, kw_only=True)
+    """For the feature's own `summaries`."""
 
 
 def paused(obj: Object) -> Finding:
@@ -72,3 +78,23 @@ class Progress:
     object: Ref
     done: int
     total: int
+
+
+@attrs.frozen(kw_only=True)
+class Comparison:
+    """One feature's findings before and after an edit."""
+
+    brought: Sequence[Finding]
+    ended: Sequence[Finding]
+    after: Sequence[Finding]
+    """All that hold afterwards, new or not."""
+
+
+@attrs.frozen
+class Summary:
+    """What an edit means for one object and its parts. `plan` leads with these."""
+
+    object: Ref
+    lines: Sequence[str]
+    facts: JSON
+    """The same, for `-o json`."""

@@ -73,8 +73,8 @@ class Informer:
         """Whether an object of this name could be in scope."""
         return self._cache.covers(key)
 
-    def lay_over(self, key: Key, body: bytes) -> None:
-        """Pretend that the cluster holds `body`. Only for an informer that is not running."""
+    def lay_over(self, key: Key, body: bytes | None) -> None:
+        """Pretend that the cluster holds `body`, or nothing. Not for a running informer."""
         self._cache.lay_over(key, body)
 
     async def refresh(self, key: Key) -> None:

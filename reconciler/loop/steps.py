@@ -31,6 +31,9 @@ class Step:
     since: datetime | None = None
     minor: bool = False
     """As `Finding.minor`: it only records what we saw, or another finding tells of it."""
+    gist: str = ""
+    detail: object = attrs.field(default=None, repr=False)
+    """These two are handed on to its `Finding`."""
     after: "Sequence[Step] | None" = attrs.field(default=None, repr=False)
     """The earlier steps that must have succeeded; None for all of them.
 
@@ -72,6 +75,8 @@ class Step:
             advice=self.advice,
             since=self.since,
             minor=self.minor,
+            gist="" if once else self.gist,
+            detail=self.detail,
         )
 
     async def send(self, api: Client) -> Object | None:

@@ -16,6 +16,11 @@ from tests.e2e.hypervisors.builders import AGGREGATES, annotate, node, synced
 from tests.e2e.viewer import stored_by_viewer, viewer_token
 
 DEPLOYMENT = f"{NAMESPACE}/reconciler"
+HOW = "(client-side apply; merged locally: you may not patch nodes)"
+NOT_ASKED = (
+    "For what was merged locally, CEL rules and admission webhooks were not asked, "
+    "nor the server's own checks of built-in kinds."
+)
 NO_SETTINGS = {"RECONCILER_HYPERVISORS": None, "RECONCILER_NAMESPACE": None}
 
 
@@ -120,7 +125,10 @@ async def test_plan_reads_files_as_people_save_them(plane, kube, viewer, start_s
     exported = plane.kubectl("get", "nodes", "-o", "yaml", "--show-managed-fields")
     await annotate(kube, "a", {"later": "so the exported resourceVersion is stale"})
     unchanged = await plan("-f", "-", stdin=exported)
-    assert (unchanged.code, unchanged.stdout) == (0, "Node a: unchanged\nPlan: no effect.\n")
+    assert (unchanged.code, unchanged.stdout) == (
+        0,
+        f"Node a: unchanged {HOW}\n{NOT_ASKED}\nPlan: no effect.\n",
+    )
 
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}}
     clean = await plan(
@@ -129,7 +137,8 @@ async def test_plan_reads_files_as_people_save_them(plane, kube, viewer, start_s
     assert (clean.code, clean.stdout.splitlines()) == (
         1,
         [
-            "Node a: configured",
+            f"Node a: configured {HOW}",
+            NOT_ASKED,
             "Skipped, as no feature that is on reads them: 1 Secret",
             "hypervisors: what would follow",
             "  update\tHypervisor a\tpending\tOutOfSync\t"
@@ -157,7 +166,7 @@ async def test_plan_never_calls_an_error_or_missing_evidence_no_effect(
             ("", "standard input: it holds no object"),
             (good.replace("kind: Node", "kind: node"), "expected apiVersion v1 and kind Node"),
             (good + "---\nkind: [\n", "standard input:15: did not find"),
-            (good.replace("z1", "1"), "standard input:1: Node a: Expected `str`, got `int`"),
+            (good.replace("z1", "1"), "input:1: Node a: metadata.labels.topology.kubernetes"),
         ):
             result = await plan(content)
             assert (result.code, result.stdout, error in result.stderr) == (2, "", True), result

@@ -185,10 +185,14 @@ class Evidence:
         found = [image for image in listed if images.matches(image, selector, architecture)]
         if in_use is None or any(image.id == in_use for image in found):
             return found
-        single = await self._get(("image", in_use), partial(self._cloud.image, in_use), node_class)
-        if isinstance(image := single.value, CloudError):
+        if isinstance(image := await self.image(in_use, node_class), CloudError):
             return image
         return [*found, image] if image and images.matches(image, selector, architecture) else found
+
+    async def image(
+        self, id: int, node_class: NodeClass | None = None
+    ) -> Image | CloudError | None:
+        return (await self._get(("image", id), partial(self._cloud.image, id), node_class)).value
 
     async def about(self, node_class: NodeClass) -> classes.Facts:
         async def exists(

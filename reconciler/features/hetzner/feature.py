@@ -3,7 +3,7 @@ from typing import ClassVar
 
 import attrs
 
-from reconciler.features.hetzner import findings, keys, release
+from reconciler.features.hetzner import findings, keys, release, summaries
 from reconciler.features.hetzner.cloud.allowance import RESERVE, Allowance
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError, NeedsPerson
@@ -15,9 +15,11 @@ from reconciler.features.hetzner.specs import PAST_LIMIT
 from reconciler.features.hetzner.standalone.mode import Standalone
 from reconciler.features.hetzner.views import CLAIMS, CLASSES, POOLS
 from reconciler.kube.client import Client
+from reconciler.kube.kinds import NODES
+from reconciler.kube.objects import Key, Ref
 from reconciler.loop.context import Context
 from reconciler.loop.feature import Check, Feature, Mark, Right
-from reconciler.loop.findings import Finding
+from reconciler.loop.findings import Comparison, Finding, Summary
 from reconciler.words import counted
 
 # At this pace we take a thirtieth of what comes back while the allowance is low.
@@ -74,6 +76,23 @@ class Hetzner(Feature[HetznerSettings]):
             else each
             for each in await super().findings()
         ]
+
+    def parent(self, finding: Finding) -> Ref | None:
+        return summaries.pool_of(self._fleet, finding)
+
+    def in_use(self) -> dict[Ref, Ref]:
+        found = {ref: ref for ref in map(findings.some_claims, self._fleet.pools)}
+        for claim in self._fleet.claims:
+            if is_checked(claim) and claim.status.node_name:
+                found[claim.ref] = Ref(NODES, Key("", claim.status.node_name))
+        return found
+
+    def reads_secret(self, key: Key) -> bool:
+        refs = (each.spec.user_data_secret_ref for each in self._fleet.classes)
+        return self.settings.standalone and key in ((r.namespace, r.name) for r in refs if r)
+
+    async def summaries(self, change: Comparison) -> Iterable[Summary]:
+        return await summaries.gather(self._fleet, change)
 
     @classmethod
     async def marks(cls, api: Client) -> Iterable[Mark]:

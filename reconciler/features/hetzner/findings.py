@@ -1,26 +1,38 @@
 """The findings that read the same in both modes."""
 
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from reconciler.features.hetzner import classes, drift, readiness
 from reconciler.features.hetzner.budgets import Allowed
 from reconciler.features.hetzner.drift import Drift
 from reconciler.features.hetzner.fleet import Assessment, Fleet
-from reconciler.features.hetzner.views import DRIFTED, Claim, NodeClass, Pool
+from reconciler.features.hetzner.offerings import Offering
+from reconciler.features.hetzner.views import CLAIMS, DRIFTED, Claim, NodeClass, Pool
 from reconciler.kube import conditions
+from reconciler.kube.objects import Key, Ref
 from reconciler.loop.findings import Effect, Finding, Progress, State
 
 _CHECK = "run `reconciler check`; until Hetzner answers, nothing new counts as drifted"
 _NOT_DRIFT = ("Expired", "Requested", "Unhealthy", "FailedRevision")
 
 
-def replacement(claim: Claim, found: Drift, image: int | None, *, will: bool = True) -> Finding:
+class Order(NamedTuple):
+    """The server that a new node would be, as far as that is known."""
+
+    image: int | None = None
+    offering: Offering | None = None
+
+
+def replacement(claim: Claim, found: Drift, new: Order, *, will: bool = True) -> Finding:
     # A reason that another controller recorded could be anything, and ours is a metric label.
     reason = found.reason if found.reason in (*drift.REASONS, *_NOT_DRIFT) else DRIFTED
     node = f"node {claim.status.node_name}: " if claim.status.node_name else ""
-    message = node + found.detail + (f"; its replacement gets image {image}" if image else "")
-    effect = Effect.REPLACE if will else None
-    return Finding(claim.ref, State.DRIFTED, reason, message, effect, since=claim.since(DRIFTED))
+    gist = found.detail + (f"; its replacement gets image {new.image}" if new.image else "")
+    effect, since = Effect.REPLACE if will else None, claim.since(DRIFTED)
+    return Finding(
+        claim.ref, State.DRIFTED, reason, node + gist, effect, since=since, gist=gist, detail=new
+    )
 
 
 def rolling(pool: Pool, allowed: Allowed, *, due: int, total: int) -> Finding:
@@ -28,7 +40,12 @@ def rolling(pool: Pool, allowed: Allowed, *, due: int, total: int) -> Finding:
         f"it has nodes to replace; {allowed}",
         Progress(pool.ref, total - due, total),
     )
-    return Finding(pool.ref, State.DRIFTED, "Rolling", message, progress=progress)
+    return Finding(pool.ref, State.DRIFTED, "Rolling", message, progress=progress, detail=allowed)
+
+
+def some_claims(pool: Pool) -> Ref:
+    """Stands for the claims that Karpenter will make or choose."""
+    return Ref(CLAIMS, Key("", f"{pool.name}-*"))
 
 
 def doubts(claim: Claim, assessment: Assessment) -> Iterator[Finding]:

@@ -16,9 +16,10 @@ from reconciler.features.hetzner.evidence import Basis, Evidence
 from reconciler.features.hetzner.landmarks import Landmarks
 from reconciler.features.hetzner.lookups import Lookups
 from reconciler.features.hetzner.settings import HetznerSettings
-from reconciler.features.hetzner.views import LAUNCHED, Claim, NodeClass, Pool
+from reconciler.features.hetzner.views import CLAIMS, LAUNCHED, Claim, NodeClass, Pool
 from reconciler.kube import conditions
-from reconciler.kube.objects import Key, Object, now
+from reconciler.kube.kinds import SECRETS
+from reconciler.kube.objects import Key, Object, Ref, now
 from reconciler.loop.context import Context
 from reconciler.loop.controller import Controller
 
@@ -62,6 +63,18 @@ class Fleet:
         before = self.ctx.unedited.get(node_class.ref)
         secret = before.spec.user_data_secret_ref if isinstance(before, NodeClass) else None
         return node_class.ref in self.ctx.edited and node_class.spec.user_data_secret_ref != secret
+
+    def has_edited_secret(self, node_class: NodeClass) -> bool:
+        """Whether `plan` lays the class's Secret itself over the cluster."""
+        ref = node_class.spec.user_data_secret_ref
+        return bool(ref and Ref(SECRETS, Key(ref.namespace, ref.name)) in self.ctx.edited)
+
+    def claim(self, ref: Ref | None) -> Claim | None:
+        """Also one that `plan` has taken out of the store."""
+        if ref is None or ref.resource != CLAIMS:
+            return None
+        found = self.claims.peek(ref.key) or self.ctx.unedited.get(ref)
+        return found if isinstance(found, Claim) else None
 
     async def digest(self, node_class: NodeClass, fingerprint: str) -> str:
         salt = digests.salt(node_class, self.claims_of_class[node_class.key])

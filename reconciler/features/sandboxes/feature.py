@@ -25,7 +25,7 @@ from reconciler.features.sandboxes.views import (
 from reconciler.kube import errors
 from reconciler.kube.client import Client, without_finalizer
 from reconciler.kube.kinds import CONFIG_MAPS, JOBS, LEASES, PODS
-from reconciler.kube.objects import Key, Object, metadata_view
+from reconciler.kube.objects import Key, Object, Ref, metadata_view
 from reconciler.loop.context import Context
 from reconciler.loop.feature import READ, Check, Feature, Mark, Right
 from reconciler.loop.findings import Finding, Progress
@@ -135,6 +135,12 @@ class Sandboxes(Feature[SandboxSettings]):
             return [Check("checkpoint providers and snapshot formats", "unknown", blocker)]
         owners = (*stores.pools, *stores.sandboxes)
         return list(checkpoints.preflight(owners, stores.pods, stores.snapshots))
+
+    def in_use(self) -> dict[Ref, Ref]:
+        stores = self._stores
+        running = (sandbox for sandbox in stores.sandboxes if not sandbox.deleting)
+        pods = (pod for sandbox in running for pod in stores.ledger.slots(sandbox).values())
+        return {pod.ref: pod.ref for pod in pods if not (pod.deleting or pod.finished)}
 
     @classmethod
     async def marks(cls, api: Client) -> Iterable[Mark]:

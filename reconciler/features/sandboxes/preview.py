@@ -178,7 +178,7 @@ class Preview:
     # Sandboxes.
 
     async def _observe(self, sandbox: Sandbox) -> Snapshot:
-        await self._stores.prepare(sandbox)
+        await self._stores.prepare(sandbox, pools=False)  # The Pools have been decided on already.
         await self._pacer.checkpoint()
         seen = self._sandboxes.observe_in(self._ledger, sandbox)
         await self._pacer.checkpoint()

@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from reconciler.features.sandboxes import limits, specs, views
 from reconciler.features.sandboxes.allocation import assignment, record
-from reconciler.features.sandboxes.allocation.assignment import Candidate, Choice
+from reconciler.features.sandboxes.allocation.assignment import Candidate, Choice, Ranking
 from reconciler.features.sandboxes.allocation.ledger import Ledger
 from reconciler.features.sandboxes.pacing import Pacer
 from reconciler.features.sandboxes.settings import SandboxSettings
@@ -100,16 +101,19 @@ class Stores:
     def profile(self) -> assignment.Profile:
         return assignment.profile("".join(each.data.get("profiles", "") for each in self.profiles))
 
-    async def prepare(self, sandbox: Sandbox) -> None:
+    async def prepare(self, sandbox: Sandbox, *, pools: bool = True) -> None:
         """Parse the specs that observing it needs. It suspends only if that takes long."""
         pacer = Pacer()
         await self.sandbox_problems.prepare(sandbox, pacer)
-        if sandbox.spec.pool_ref == views.ANY_POOL:
+        if pools and sandbox.spec.pool_ref == views.ANY_POOL:
             for pool in self._pools_in[sandbox.namespace][: limits.POOLS_TO_CHOOSE_FROM]:
                 await self.parsed_pools.prepare(pool, pacer)
 
     def choose_pool(self, ledger: Ledger, sandbox: Sandbox) -> Choice:
-        pools = () if self.pools.absent else self._pools_in[sandbox.namespace]
+        return ledger.ranking(sandbox.namespace, partial(self._rank, ledger)).choose(sandbox)
+
+    def _rank(self, ledger: Ledger, namespace: str) -> Ranking:
+        pools = () if self.pools.absent else self._pools_in[namespace]
         what = 'the number of Pools for spec.poolRef "*" to choose from'
         limits.require(what, len(pools), limits.POOLS_TO_CHOOSE_FROM)
 
@@ -119,4 +123,4 @@ class Stores:
                     stock, supply = ledger.stock(pool), self.parsed_pools[pool].supply
                     yield Candidate(pool, supply, stock.allocated, stock.present.total())
 
-        return assignment.choose(sandbox, candidates(), self.profile())
+        return Ranking(candidates(), self.profile())

@@ -19,13 +19,16 @@ from reconciler.kube import conditions, errors
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import DEPLOYMENTS, NAMESPACES, PODS, REPLICA_SETS
 from reconciler.kube.manifests import BadManifest
-from reconciler.kube.objects import Meta
+from reconciler.kube.objects import Meta, Ref, metadata_view
 from reconciler.kube.owners import owned_view, without_owners
 from reconciler.kube.selectors import Selector
 from reconciler.loop.context import Context
 from reconciler.loop.feature import READ, Check, Feature, Mark, Right
+from reconciler.loop.findings import Effect, Finding, State
 from reconciler.loop.gates import first_blocker
 from reconciler.words import counted
+
+_BUNDLED = Selector.of(views.BUNDLE_LABEL)
 
 
 class Teardown(Feature[TeardownSettings]):
@@ -71,6 +74,27 @@ class Teardown(Feature[TeardownSettings]):
             former = sum(each.name != config.target for each in self._move.labelled)
             return f"target {config.target}, {counted(former, 'former namespace')}"
         return f"no HiveConfig named {HIVE.name}"
+
+    async def explain(self) -> Iterable[Finding]:
+        """`plan` finds what goes with a HiveConfig only among the kinds that we watch."""
+        found = list(await super().explain())
+        deleted = self.ctx.unedited.get(Ref(HIVE_CONFIGS, HIVE))
+        if not (isinstance(deleted, HiveConfig) and self._move.stored() is None):
+            return found
+        message = f"goes with {deleted.ref}"
+        for resource in bundle.KINDS if self.settings.bundle else ():
+            try:
+                applied = await self.ctx.api.list(metadata_view(resource), labels=_BUNDLED)
+            except errors.Forbidden:
+                unseen = f"any {resource.kind} of the bundle {message}, but you may not list those"
+                found.append(Finding(deleted.ref, State.WAITING, "OwnerDeleted", unseen))
+                continue
+            found += (
+                Finding(each.ref, State.WAITING, "OwnerDeleted", message, Effect.DELETE)
+                for each in applied
+                if any(owner.uid == deleted.uid for owner in each.metadata.owner_references)
+            )
+        return found
 
     async def lead(self) -> None:
         # No store shows the bundle's files, or a hand edit to what it applied.
@@ -124,7 +148,7 @@ class Teardown(Feature[TeardownSettings]):
         return [
             Mark(obj, "owner reference", patch)
             for resource in bundle.KINDS
-            for obj in await api.list(owned_view(resource), labels=Selector.of(views.BUNDLE_LABEL))
+            for obj in await api.list(owned_view(resource), labels=_BUNDLED)
             if (patch := without_owners(obj, owners))
         ]
 

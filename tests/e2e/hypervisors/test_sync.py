@@ -194,7 +194,7 @@ async def test_exactly_what_plan_predicts_changes(plane, kube, start_service, tm
     mark = plane.audit.mark()
     result = await service.cli("plan", "-f", file, "-o", "json")
     assert result.code == 1, result
-    assert service.writes(mark) == []
+    assert [e for e in service.writes(mark) if not (e.dry_run or "review" in e.resource)] == []
     predicted = {(f["kind"], f["name"], f["effect"]): f for f in result.json()["findings"]}
     assert predicted.keys() == {("Hypervisor", "a", "update"), ("Hypervisor", "d", "create")}
     assert predicted["Hypervisor", "a", "update"]["message"] == (

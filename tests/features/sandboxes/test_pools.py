@@ -220,7 +220,9 @@ IN_ZONE = {"metadata": {"labels": {"zone": "x"}}}
     ],
 )
 def test_which_pool_fits(box, offered, obstacle):
-    choice = assignment.choose(sandbox(**box), [candidate(pool(**offered), 2, 2)], Profile())
+    choice = assignment.Ranking([candidate(pool(**offered), 2, 2)], Profile()).choose(
+        sandbox(**box)
+    )
     refusal = Choice("", obstacle == "capacity", f"no Pool fits: a ({obstacle})")
     assert choice == (refusal if obstacle else Choice("a"))
 
@@ -234,7 +236,7 @@ def test_scores_and_profiles():
         text = json.dumps([{"name": "other"}, {"name": "default", **profile}]) if profile else ""
         pools = [candidate(pool("c"), 1, 4), candidate(pool("b"), 1, 4)]
         pools += [candidate(pool("a"), 0, 0), candidate(pool("d", **IN_ZONE), 3, 4)]
-        return assignment.choose(box or sandbox(), pools, assignment.profile(text)).pool
+        return assignment.Ranking(pools, assignment.profile(text)).choose(box or sandbox()).pool
 
     assert chosen() == "b"
     most = [{"name": "resbalance", "args": {"strategy": "MostAllocated"}}]

@@ -46,6 +46,7 @@ class Amount(Record, frozen=True):
 class Price(Record, frozen=True):
     location: str
     price_hourly: Amount
+    price_monthly: Amount | None = None
 
 
 class Deprecation(Record, frozen=True):

@@ -54,7 +54,9 @@ def decide(snapshot: Snapshot) -> Plan:
     said = list(findings.doubts(claim, assessment))
     if found:
         image = drift.resolved_image(claim, node_class)
-        said.append(findings.replacement(claim, found, image, will=bool(steps or marked)))
+        said.append(
+            findings.replacement(claim, found, findings.Order(image), will=bool(steps or marked))
+        )
     events = []
     if blocker:
         said.append(blocker)

@@ -18,7 +18,7 @@ from reconciler.features.hetzner.views import (
 from reconciler.kube.kinds import CONFIG_MAPS
 from reconciler.kube.objects import now
 from reconciler.loop.feature import READ, Right
-from reconciler.loop.findings import Effect, Finding, paused
+from reconciler.loop.findings import Effect, Finding, State, paused
 
 
 class Companion:
@@ -48,12 +48,30 @@ class Companion:
                 for claim in claims
                 for finding in await self._about(claim, pool, node_classes.get(claim.class_key))
             ]
-            found += about_claims
+            found += [*about_claims, *self._resized(pool)]
             if due := sum(finding.effect is Effect.REPLACE for finding in about_claims):
                 total = sum(claim.has(INITIALIZED) for claim in claims)
                 allowed = budgets.allowed(pool.spec.disruption.budgets, total, now())
                 found.append(findings.rolling(pool, allowed, due=due, total=len(claims)))
         return found
+
+    def _resized(self, pool: Pool) -> Iterator[Finding]:
+        before, wanted = self._ctx.unedited.get(pool.ref), pool.spec.replicas
+        unchanged = isinstance(before, Pool) and before.spec.replicas == wanted
+        if pool.ref not in self._ctx.edited or wanted is None or unchanged:
+            return
+        present = sum(not claim.deleting for claim in self._fleet.claims_of_pool[pool.key])
+        if present != wanted:
+            grows = wanted > present
+            yield Finding(
+                findings.some_claims(pool),
+                State.WAITING,
+                "ScaleUp" if grows else "ScaleDown",
+                f"from {present} to {wanted} nodes, if Karpenter's StaticCapacity gate is on",
+                Effect.CREATE if grows else Effect.DELETE,
+                count=abs(wanted - present),
+                subject=pool,
+            )
 
     async def _validated(self, node_class: NodeClass) -> NodeClass:
         """An edited class with the status that Karpenter's provider would give it."""
@@ -74,6 +92,6 @@ class Companion:
         theirs = await fleet.assess(claim, pool, node_class, None, fleet.evidence())
         if theirs.drift and theirs.drift.reason in drift.CORE:
             image = drift.resolved_image(claim, node_class)
-            replacement = findings.replacement(claim, theirs.drift, image)
+            replacement = findings.replacement(claim, theirs.drift, findings.Order(image))
             plan = attrs.evolve(plan, findings=[*findings.doubts(claim, theirs), replacement])
         return plan.render(later=node_class.ref in self._ctx.edited)

@@ -191,6 +191,8 @@ class Volume(Object, frozen=True):
 
 class PdbSpec(View, frozen=True):
     selector: JSON | None = None
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
     unhealthy_pod_eviction_policy: str = ""
 
 
@@ -198,6 +200,7 @@ class PdbStatus(View, frozen=True):
     disruptions_allowed: int = 0
     current_healthy: int = 0
     desired_healthy: int = 0
+    expected_pods: int = 0
     observed_generation: int = 0
 
 

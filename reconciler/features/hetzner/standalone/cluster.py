@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from reconciler.features.hetzner import keys, views
 from reconciler.features.hetzner.fleet import Fleet
+from reconciler.features.hetzner.scheduling import eviction
 from reconciler.features.hetzner.scheduling.views import UNFINISHED, Pdb, Pod, trim_pdb, trim_pod
 from reconciler.features.hetzner.standalone.history import History, SoldOut
+from reconciler.features.hetzner.standalone.workloads import Guards
 from reconciler.features.hetzner.views import Claim, Node
 from reconciler.kube.objects import Key
 from reconciler.kube.selectors import Field
@@ -34,6 +36,7 @@ class Cluster:
         scheduled = (Field("spec.nodeName", "", equal=False), *UNFINISHED)
         self.pods = ctx.watch(Pod, fields=scheduled, trim=trim_pod)
         self.pdbs = ctx.watch(Pdb, trim=trim_pdb)
+        self._recounted: dict[Key, Pdb] = {}
         self.nodes_by_id = self.nodes.index(lambda node: [node.spec.provider_id])
         self.claims_by_id = fleet.claims.index(lambda claim: [claim.status.provider_id])
         self.claims_by_node = fleet.claims.index(
@@ -43,6 +46,20 @@ class Cluster:
         self.pods_by_owner = self.pods.index(
             lambda pod: [owner.uid] if (owner := pod.controller) else []
         )
+
+    def guards(self) -> Guards:
+        return Guards(map(self._with_status, self.pdbs) if self.fleet.ctx.edited else self.pdbs)
+
+    def _with_status(self, pdb: Pdb) -> Pdb:
+        """One that `plan` has edited gets the status that kube-controller-manager would give it."""
+        ctx = self.fleet.ctx
+        if pdb.ref not in ctx.edited:
+            return pdb
+        before = ctx.unedited.get(pdb.ref)
+        same_pods = isinstance(before, Pdb) and before.spec.selector == pdb.spec.selector
+        if pdb.key not in self._recounted:
+            self._recounted[pdb.key] = eviction.recounted(pdb, self.pods, same_pods=same_pods)
+        return self._recounted[pdb.key]
 
     def node_of(self, claim: Claim) -> Node | None:
         nodes = self.nodes_by_id[claim.status.provider_id]

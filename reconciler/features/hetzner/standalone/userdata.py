@@ -13,6 +13,7 @@ from reconciler.kube.kinds import SECRETS
 from reconciler.kube.objects import Key, Object, View
 from reconciler.settings import Secret, namespace_name, object_name
 
+KEY_MISSING = "UserDataSecretKeyMissing"
 TOO_LARGE = false(USER_DATA, "UserDataTooLarge", "Hetzner takes at most 32 KiB of user data")
 
 
@@ -64,7 +65,7 @@ async def _from_secret(api: Client, ref: SecretRef) -> bytes | Condition:
     if secret is None:
         return false(USER_DATA, "UserDataSecretNotFound", f"Secret {key} does not exist")
     if ref.key not in secret.data:
-        return false(USER_DATA, "UserDataSecretKeyMissing", f"Secret {key} has no key {ref.key!r}")
+        return false(USER_DATA, KEY_MISSING, f"Secret {key} has no key {ref.key!r}")
     empty = false(
         USER_DATA, "UserDataSecretValueEmpty", f"key {ref.key!r} of Secret {key} is empty"
     )

@@ -1,8 +1,11 @@
 """Choosing a Pool for `poolRef: "*"`."""
 
-from collections.abc import Callable, Iterable
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
 from decimal import Decimal
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -13,9 +16,11 @@ from reconciler.features.sandboxes.views import InvalidSpec, Pool, Sandbox
 from reconciler.kube import quantities
 from reconciler.kube.objects import View
 from reconciler.kube.selectors import Selector
-from reconciler.words import quoted, some
+from reconciler.words import MOST_NAMES, quoted, some
 
 CONFIG_MAP = "pool-assign-profiles"
+# To sort this many Pools that have a sandbox's image costs less than to look for them among all.
+_FEW = 32
 
 
 class Profile(NamedTuple):
@@ -204,24 +209,58 @@ def _score(candidate: Candidate, rules: Profile) -> float:
     return rules.weight * (share if rules.most_allocated else 1 - share)
 
 
-def choose(sandbox: Sandbox, candidates: Iterable[Candidate], rules: Profile) -> Choice:
-    wanted = _demand(sandbox)
-    checks = [name for name in rules.predicates if name != "capacity"]
-    passed, full, refusals = [], False, []
-    for candidate in sorted(candidates, key=lambda each: each.pool.name):
-        pool = candidate.pool
-        failed = "no valid template"
-        if candidate.supply:
-            pair = _Pair(sandbox, wanted, pool, candidate.supply, rules)
-            failed = next((name for name in checks if not _PREDICATES[name](pair)), "")
+class Ranking:
+    """One namespace's Pools, best first. A report keeps it, to choose for many sandboxes."""
+
+    def __init__(self, candidates: Iterable[Candidate], rules: Profile) -> None:
+        self._rules = rules
+        self._by_name = {c.pool.name: c for c in sorted(candidates, key=lambda c: c.pool.name)}
+        self._order = sorted(map(self._rank, self._by_name.values()))
+        self._by_image: defaultdict[str, list[str]] = defaultdict(list)
+        for name, each in self._by_name.items():
+            for image in each.supply.images if each.supply else ():
+                self._by_image[image].append(name)
+        self._refusals: dict[Hashable, Choice] = {}
+
+    def _rank(self, candidate: Candidate) -> tuple[float, str]:
+        return -_score(candidate, self._rules), candidate.pool.name
+
+    def restock(self, name: str, allocated: int, total: int) -> None:
+        if old := self._by_name.get(name):
+            new = self._by_name[name] = old._replace(allocated=allocated, total=total)
+            del self._order[bisect_left(self._order, self._rank(old))]
+            insort(self._order, self._rank(new))
+            if allocated != old.allocated:
+                self._refusals.clear()
+
+    def choose(self, sandbox: Sandbox) -> Choice:
+        wanted, rules = _demand(sandbox), self._rules
+        like = repr(wanted), sandbox.spec.replicas, *map(sandbox.labels.get, rules.label_keys)
+        if like in self._refusals:
+            return self._refusals[like]
+        order = self._order
+        if wanted and wanted.images and "image" in rules.predicates:
+            sharing = [self._by_image.get(image, ()) for image in wanted.images]
+            if sum(map(len, sharing)) <= _FEW:
+                order = sorted({self._rank(self._by_name[n]) for each in sharing for n in each})
+        full = False
+        for _, name in order:
+            if not (failed := self._objection(sandbox, wanted, self._by_name[name])):
+                return Choice(name)
+            full |= failed == "capacity"
+        first = islice(self._by_name.items(), MOST_NAMES)
+        named = (f"{name} ({self._objection(sandbox, wanted, each)})" for name, each in first)
+        reasons = some(named, total=len(self._by_name)) or "the namespace has none"
+        self._refusals[like] = Choice(full=full, why_not=f"no Pool fits: {reasons}")
+        return self._refusals[like]
+
+    def _objection(self, sandbox: Sandbox, wanted: _Demand | None, candidate: Candidate) -> str:
+        pool, rules = candidate.pool, self._rules
+        if not candidate.supply:
+            return "no valid template"
+        pair = _Pair(sandbox, wanted, pool, candidate.supply, rules)
+        for name in rules.predicates:
+            if name != "capacity" and not _PREDICATES[name](pair):
+                return name
         room = pool.spec.capacity_spec.pool_max - candidate.allocated
-        if not failed and "capacity" in rules.predicates and room < sandbox.spec.replicas:
-            failed, full = "capacity", True
-        if failed:
-            refusals.append(f"{pool.name} ({failed})")
-        else:
-            passed.append(candidate)
-    if passed:
-        return Choice(max(passed, key=lambda each: _score(each, rules)).pool.name)
-    reasons = some(refusals) or "the namespace has none"
-    return Choice(full=full, why_not=f"no Pool fits: {reasons}")
+        return "capacity" if "capacity" in rules.predicates and room < sandbox.spec.replicas else ""

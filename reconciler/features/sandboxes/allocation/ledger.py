@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from reconciler.features.sandboxes import views
 from reconciler.features.sandboxes.allocation import binding, record
+from reconciler.features.sandboxes.allocation.assignment import Ranking
 from reconciler.features.sandboxes.allocation.binding import Binding
 from reconciler.features.sandboxes.allocation.claims import Claim, Tenant, WaitQueues, seniority
 from reconciler.features.sandboxes.allocation.record import Record
@@ -56,6 +57,8 @@ class Ledger:
         """The addresses in the endpoints of each sandbox whose record cannot be read."""
         self._unsettled: set[Key] = set()
         """Sandboxes whose demand is to be worked out again. Put off, since pods come in droves."""
+        self._rankings: dict[str, Ranking] | None = None
+        """By namespace. Only a scratch ledger keeps them, since its Pools never change."""
 
     # What the stores show. None is an object that is gone.
 
@@ -108,6 +111,7 @@ class Ledger:
         It has made no offers yet.
         """
         ledger = Ledger()
+        ledger._rankings = {}
         ledger.orphans.update(self.orphans)
         ledger._deleting.update(self._deleting)
         ledger._pools.update(self._pools)
@@ -195,6 +199,13 @@ class Ledger:
 
     def stock(self, pool: Pool) -> Stock:
         return self._stocks.of(pool)
+
+    def ranking(self, namespace: str, rank: Callable[[str], Ranking]) -> Ranking:
+        if self._rankings is None:
+            return rank(namespace)
+        if namespace not in self._rankings:
+            self._rankings[namespace] = rank(namespace)
+        return self._rankings[namespace]
 
     def room(self, pool: Pool) -> int:
         return pool.spec.capacity_spec.pool_max - self.stock(pool).allocated
@@ -399,6 +410,10 @@ class Ledger:
         if key not in self._pods and self._stocks.state(key) is None:
             return  # A record may name thousands of pods that do not exist.
         moved = self._stocks.move(key, self.pool_pod(key), self._state_of)
+        if moved and self._rankings and (pool := self.pool_of(moved)):
+            stock, ranking = self.stock(pool), self._rankings.get(key.namespace)
+            if ranking:
+                ranking.restock(pool.name, stock.allocated, stock.present.total())
         if moved and not quietly:
             self.on_change(*views.owner_keys(moved, views.POOLS))
 

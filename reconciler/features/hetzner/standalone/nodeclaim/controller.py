@@ -22,7 +22,6 @@ from reconciler.features.hetzner.standalone.nodeclaim.steps import (
     Launch,
 )
 from reconciler.features.hetzner.standalone.steps import SetConditions
-from reconciler.features.hetzner.standalone.workloads import Guards
 from reconciler.features.hetzner.views import (
     CLAIMS,
     DRAINED,
@@ -130,7 +129,7 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
             snapshot,
             nodes=[node] if node else [],
             pods=cluster.pods_by_node[node.name] if node else (),
-            guards=Guards(cluster.pdbs),
+            guards=cluster.guards(),
             pool=self._readable_pool(claim.pool_key),
             is_surge=any(peer.uid == claim.annotations.get(keys.REPLACES) for peer in peers),
         )

@@ -8,7 +8,8 @@ from reconciler.features.hetzner.specs import OVERSIZED
 from reconciler.features.hetzner.standalone import userdata
 from reconciler.features.hetzner.standalone.nodeclass import decisions
 from reconciler.features.hetzner.standalone.nodeclass.decisions import Snapshot
-from reconciler.features.hetzner.views import CLASSES
+from reconciler.features.hetzner.views import CLASSES, NodeClass
+from reconciler.kube.conditions import Condition
 from reconciler.kube.objects import Key, now
 from reconciler.loop.applier import Applied
 from reconciler.loop.plan import Plan
@@ -35,7 +36,12 @@ class NodeClassReconciler(Reconciler[Snapshot]):
         new_secret = fleet.switches_secret(node_class)
         user_data = classes.presumed_user_data(node_class, new_secret=new_secret)
         unrecorded = node_class.ref in self.ctx.edited or not digests.of_class(node_class)
-        if unrecorded and not node_class.spec.user_data_secret_ref:
+        if fleet.has_edited_secret(node_class):
+            supplied = await self._read_user_data(node_class)
+            # A key that the manifest lacks may be one that somebody else fills in.
+            new_secret = supplied.reason == userdata.KEY_MISSING
+            user_data = user_data if new_secret else supplied
+        elif unrecorded and not node_class.spec.user_data_secret_ref:
             if (inline := node_class.spec.user_data_digest) == OVERSIZED:
                 user_data = userdata.TOO_LARGE
             else:
@@ -62,10 +68,13 @@ class NodeClassReconciler(Reconciler[Snapshot]):
         node_class = snapshot.node_class
         # A token file that has become unreadable is a failure to put on record.
         facts = snapshot.facts or await self._fleet.evidence().about(node_class)
+        user_data = await self._read_user_data(node_class)
+        return attrs.evolve(snapshot, facts=facts, user_data=user_data, conclusive=True)
+
+    async def _read_user_data(self, node_class: NodeClass) -> Condition:
         user_data, text = await userdata.read(self.ctx.api, node_class)
         digest = await self._fleet.digest(node_class, digests.fingerprint(text.value))
-        user_data = classes.with_digest(user_data, digest)
-        return attrs.evolve(snapshot, facts=facts, user_data=user_data, conclusive=True)
+        return classes.with_digest(user_data, digest)
 
     async def apply(self, snapshot: Snapshot, plan: Plan) -> Applied:
         applied = await super().apply(snapshot, plan)

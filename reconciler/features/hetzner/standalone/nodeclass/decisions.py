@@ -21,7 +21,7 @@ class Snapshot:
     """None without a Hetzner token."""
     user_data: Condition
     new_secret: bool
-    """Whether `plan` has laid another `userDataSecretRef` over the class."""
+    """Whether `plan` has given the class user data from a Secret that it cannot see."""
     conclusive: bool
     """False while a failed lookup may be the fault of whoever asks, and not the leader's too."""
     now: datetime
@@ -59,7 +59,7 @@ def _stale_nodes(snapshot: Snapshot, node_class: NodeClass) -> Iterator[Finding]
     if digests.is_opted_in(node_class):
         if snapshot.new_secret and node_class.spec.user_data_secret_ref and claims:
             message = (
-                f"if the other Secret differs, {counted(len(claims), 'node')} will be replaced"
+                f"if the Secret's data differs, {counted(len(claims), 'node')} will be replaced"
             )
             yield Finding(node_class.ref, State.UNKNOWN, "EffectUnknown", message)
     elif stale := sum(bool(digests.is_stale(claim, node_class)) for claim in claims):

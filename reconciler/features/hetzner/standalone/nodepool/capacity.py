@@ -8,6 +8,7 @@ from decimal import Decimal
 
 from reconciler.features.hetzner import keys, offerings
 from reconciler.features.hetzner.cloud.errors import CloudError
+from reconciler.features.hetzner.findings import Order
 from reconciler.features.hetzner.offerings import Offering
 from reconciler.features.hetzner.specs import ClaimSpec
 from reconciler.features.hetzner.standalone.nodepool import pools
@@ -79,6 +80,10 @@ class Capacity:
         firsts = _first_in_each_location(self.on_sale(fitting))
         firsts.sort(key=lambda each: (not each.available, each.location != here))
         return firsts[:1] if firsts and firsts[0].location == here else firsts
+
+    def order(self, offering: Offering | None) -> Order:
+        images = self._at.node_class.images if self._at.node_class else {}
+        return Order(images.get(offering.architecture), offering) if offering else Order()
 
     def take(self, offering: Offering, nodes: int = 1) -> None:
         self._use(offering.capacity, nodes)

@@ -13,7 +13,6 @@ from reconciler.features.hetzner.standalone.cluster import Cluster
 from reconciler.features.hetzner.standalone.nodepool import decisions, gate
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot, revision
 from reconciler.features.hetzner.standalone.nodepool.surroundings import Surveyor, failure_on_record
-from reconciler.features.hetzner.standalone.workloads import Guards
 from reconciler.features.hetzner.views import DRIFTED, INITIALIZED, POOLS, Claim, NodeClass, Pool
 from reconciler.kube.objects import Key, now
 from reconciler.kube.selectors import Selector
@@ -94,7 +93,7 @@ class NodePoolReconciler(Reconciler[Snapshot]):
             members=members,
             catalogue=catalogue,
             now=at,
-            guards=Guards(cluster.pdbs),
+            guards=cluster.guards(),
             sold_out=sold_out,
             launches=launches,
             timeout=timedelta(seconds=cluster.settings.replacement_timeout),

@@ -150,14 +150,14 @@ def _roll_findings(snapshot: Snapshot, draft: Draft) -> Iterator[Finding]:
     pool = snapshot.pool
     if draft.failures.paused:
         message = f"new nodes are failing; the last was {draft.failures.last_failure}"
-        yield Finding(pool.ref, State.HELD, "RollPaused", message, advice=RESUME)
+        yield Finding(pool.ref, State.PAUSED, "RollPaused", message, advice=RESUME)
     for member, gate in snapshot.gated:
         if blocker := draft.gates.get(member.claim.name):
             yield blocker.finding(member.claim.ref, gate.since)
     for member in draft.due:
         claim = member.claim
         if why := snapshot.due(member):
-            yield findings.replacement(claim, why, draft.images.get(claim.name))
+            yield findings.replacement(claim, why, draft.orders.get(claim.name, findings.Order()))
         if blocker := draft.blockers.get(claim.name):
             yield blocker.finding(claim.ref, claim.since(DRIFTED))
     if draft.due:

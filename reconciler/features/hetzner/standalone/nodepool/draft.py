@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 import attrs
 
 from reconciler.features.hetzner.budgets import Allowed
+from reconciler.features.hetzner.findings import Order
 from reconciler.features.hetzner.standalone.nodepool.failures import RollFailures
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Member
 from reconciler.kube.objects import Ref
@@ -50,7 +51,7 @@ class Draft:
     """What keeps the pool from its size."""
     replacing: bool = False
     """Whether a replacement is starting, or moving towards its drain."""
-    images: dict[str, int] = attrs.field(factory=dict)
-    """What a replacement would boot, by the name of the old claim."""
+    orders: dict[str, Order] = attrs.field(factory=dict)
+    """What a replacement would be, by the name of the old claim."""
     moments: list[datetime | None] = attrs.field(factory=list)
     """When time alone changes something."""

@@ -87,7 +87,7 @@ class Planner:
         fitting = capacity.like(old)
         choices = capacity.choices(old, fitting)
         if choices:
-            self._note_image(old, choices[0])
+            self._note_order(old, choices[0])
         if replacements.is_under_way(old, at):
             if choices and not at.surroundings.unreadable:
                 self._go_ahead(old, *self._place(old, choices))
@@ -127,13 +127,12 @@ class Planner:
         if move.stranded and not stranding.is_allowed(old, self._at):
             return False
         self._moves.reserve(move)
-        self._note_image(old, offering)
+        self._note_order(old, offering)
         self._draft.findings += stranding.losses(old, move)
         return True
 
-    def _note_image(self, old: Member, offering: Offering) -> None:
-        assert self._at.node_class
-        self._draft.images[old.claim.name] = self._at.node_class.images[offering.architecture]
+    def _note_order(self, old: Member, offering: Offering) -> None:
+        self._draft.orders[old.claim.name] = self._capacity.order(offering)
 
     def _begin(self, old: Member, offering: Offering) -> None:
         at, pool = self._at, self._at.pool

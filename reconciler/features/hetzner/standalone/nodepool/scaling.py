@@ -9,6 +9,7 @@ from typing import NamedTuple
 import attrs
 
 from reconciler.features.hetzner import keys
+from reconciler.features.hetzner.findings import Order
 from reconciler.features.hetzner.scheduling.fit import Move
 from reconciler.features.hetzner.specs import Requirement
 from reconciler.features.hetzner.standalone import workloads
@@ -65,6 +66,7 @@ def _grow(at: Snapshot, draft: Draft, capacity: Capacity) -> Blocker | None:
     cheapest = capacity.cheapest()
     offering = cheapest[0] if cheapest else None
     present = built = possible = len(at.regular)
+    order = capacity.order(offering)
     if offering and not any(capacity.blockers(capacity.fitting, offering)):
         possible += min([at.size - present, *capacity.room_for(offering).values()])
         built = min(possible, present + MAX_STEPS)
@@ -77,22 +79,41 @@ def _grow(at: Snapshot, draft: Draft, capacity: Capacity) -> Blocker | None:
             spec = pools.claim_spec(at.pool, *pins)
             body = pools.new_claim(at.pool, spec, {keys.REVISION: at.revision})
             message = f"node {number} of {at.size}"
-            draft.steps.append(Create(view=Claim, body=body, reason="ScaleUp", message=message))
+            draft.steps.append(
+                Create(
+                    view=Claim,
+                    body=body,
+                    reason="ScaleUp",
+                    message=message,
+                    gist=f"up to {at.size} nodes",
+                    detail=order,
+                )
+            )
     if built < possible:
-        draft.findings.append(_more_nodes(at, built, possible, State.PENDING))
+        draft.findings.append(_more_nodes(at, built, possible, State.PENDING, order))
     if possible == at.size:
         return None
     blocker = next(capacity.blockers(capacity.fitting, offering))
     # The blocker's own finding says that evidence is missing, and once is enough.
     state = State.WAITING if blocker.state is State.UNKNOWN else blocker.state
-    draft.findings.append(_more_nodes(at, possible, at.size, state))
+    draft.findings.append(_more_nodes(at, possible, at.size, state, order))
     return blocker
 
 
-def _more_nodes(at: Snapshot, after: int, last: int, state: State) -> Finding:
+def _more_nodes(at: Snapshot, after: int, last: int, state: State, order: Order) -> Finding:
     new, count = Ref(CLAIMS, Key("", f"{pools.stem(at.pool)}*")), last - after
     which = f"node {last}" if count == 1 else f"nodes {after + 1} to {last}"
-    return Finding(new, state, "ScaleUp", f"{which} of {at.size}", Effect.CREATE, count=count)
+    return Finding(
+        new,
+        state,
+        "ScaleUp",
+        f"{which} of {at.size}",
+        Effect.CREATE,
+        count=count,
+        subject=at.pool,
+        gist=f"up to {at.size} nodes",
+        detail=order,
+    )
 
 
 def _shrink(at: Snapshot, draft: Draft, moves: Moves) -> None:

@@ -1,0 +1,1 @@
+"""`reconciler plan`. `command.py` has the order of its steps."""

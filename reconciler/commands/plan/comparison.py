@@ -1,0 +1,24 @@
+"""What an edit brings and ends, from a feature's findings before and after it."""
+
+from collections.abc import Sequence
+
+from reconciler.commands import output
+from reconciler.loop.findings import Comparison, Finding, State
+
+_BLOCKING = (State.HELD, State.PAUSED, State.INVALID, State.REFUSED)
+
+
+def compare(before: Sequence[Finding], after: Sequence[Finding]) -> Comparison:
+    before, after = ([each for each in found if not each.minor] for found in (before, after))
+    old, topics = set(before), {(each.object, each.reason) for each in after}
+    ended = [each for each in before if (each.object, each.reason) not in topics]
+    # A replacement reads the same whether or not it is held, so to lift its blocker brings it.
+    freed = {each.object for each in ended if not each.effect and each.state is not State.WARNING}
+    freed -= {each.object for each in after if each.state in _BLOCKING and not each.effect}
+    brought = (
+        each
+        for each in after
+        # Evidence that was missing before the edit may hide its effects too.
+        if each not in old or each.state is State.UNKNOWN or (each.effect and each.object in freed)
+    )
+    return Comparison(brought=output.in_order(brought), ended=output.in_order(ended), after=after)

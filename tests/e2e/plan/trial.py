@@ -1,0 +1,165 @@
+"""Plans an edit, applies it with the real kubectl, lets the service settle, and compares."""
+
+import asyncio
+import copy
+import json
+import random
+import signal
+from collections import Counter
+
+import yaml
+
+from fakes.waiting import eventually
+from tests.e2e.plan import forked
+from tests.e2e.viewer import USER, viewer_token
+
+STYLES = {
+    "client": [["--server-side=false"]],
+    "server": [["--server-side"]],
+    "flux": [["--server-side", "--field-manager=kustomize-controller", "--force-conflicts"]],
+}
+STYLES["mixed"] = [*STYLES["client"], ["--server-side", "--force-conflicts"]]
+LASTING = ("invalid", "refused", "held", "paused", "warning")
+
+
+def name_of(obj):
+    return obj["kind"], obj["metadata"].get("namespace"), obj["metadata"]["name"]
+
+
+def subject(finding):
+    return finding["kind"], finding["namespace"], finding["name"]
+
+
+def lasting(findings):
+    return {(subject(f), f["state"], f["reason"]) for f in findings if f["state"] in LASTING}
+
+
+class Trial:
+    def __init__(self, world, service, style, folder):
+        self.world, self.service, self.style, self.folder = world, service, style, folder
+        self.kube, self.plane = world.kube, world.kube.plane
+        self.chosen = random.Random(f"{type(world).__name__} {style} {world.seed}")
+        self.tally = Counter()
+        self.repository = {name_of(each): each for each in world.initial()}
+
+    async def begin(self):
+        tokens = {"viewer": await viewer_token(self.kube), "admin": self.plane.token}
+        self.envs = {
+            role: self.service.env | {"KUBECONFIG": str(self.plane.kubeconfig(token=token))}
+            for role, token in tokens.items()
+        }
+        assert await self.apply(self.repository, STYLES[self.style][0]) == ""
+        self.standing = await self.settle()
+
+    async def step(self):
+        edited, told = self.edit()
+        flags, role = (
+            self.chosen.choice(STYLES[self.style]),
+            self.chosen.choice(["viewer", "admin"]),
+        )
+        given = flags if self.style == "mixed" or self.chosen.random() < 0.5 else []
+        before = await self.world.state()
+        result = await self.plan(edited, role, given)
+        story = (
+            f"{told}, as {role} with {given}, applied with {flags}:\n{result.stdout}{result.stderr}"
+        )
+
+        # It is stopped meanwhile, so that what kubectl changes is told from what it does.
+        self.service.signal(signal.SIGSTOP)
+        try:
+            if refusal := await self.apply(edited, flags):
+                await self.apply(self.repository, flags)
+            applied = await self.world.state()
+        finally:
+            self.service.signal(signal.SIGCONT)
+        standing = await self.settle()
+        after = await self.world.state()
+
+        self.tally["edits"] += 1
+        plan = result.json() if result.stdout else None
+        if plan and plan["unknown"]:
+            self.tally["unknown"] += 1
+        elif refusal and plan:
+            assert self.world.only_the_server_knows(refusal), f"{story}\nkubectl: {refusal}"
+            assert any("were not asked" in note for note in plan["notes"]), story
+            self.tally["not asked"] += 1
+        elif plan is None:
+            assert (result.code, bool(refusal)) == (2, True), story
+            assert "Traceback" not in result.stderr, story
+            self.tally["refused"] += 1
+        else:
+            direct = self.repository.keys() ^ edited.keys()
+            real = self.world.effects(before, applied, after, direct)
+            self.compare(plan, real, standing, after.keys() & before.keys() | edited.keys(), story)
+            self.tally["with effects" if result.code else "no effect"] += 1
+        self.repository = self.repository if refusal else edited
+        self.standing = standing
+
+    def edit(self):
+        while True:
+            edited = copy.deepcopy(self.repository)
+            told = self.world.edit(edited, self.chosen)
+            if edited and edited != self.repository:
+                return edited, told
+
+    async def plan(self, edited, role, flags):
+        for name, objects in (("base", self.repository), ("new", edited)):
+            (self.folder / f"{name}.yaml").write_text(yaml.safe_dump_all(objects.values()))
+        files = ("-f", self.folder / "new.yaml", "--base", self.folder / "base.yaml")
+        mark = self.plane.audit.mark()
+        result = await forked.run(self.envs[role], "plan", *files, *flags, "-o", "json")
+        writes = self.plane.audit.since(mark, user={"viewer": USER}.get(role, role), writes=True)
+        writes = [each for each in writes if not each.resource.endswith("accessreviews")]
+        assert [each for each in writes if role == "viewer" or not each.dry_run] == []
+        self.tally["dry runs"] += len(writes)
+        return result
+
+    async def apply(self, objects, flags):
+        """Returns what kubectl says if it refuses."""
+        text = yaml.safe_dump_all(objects.values())
+        gone = [self.repository[name] for name in self.repository.keys() - objects.keys()]
+        try:
+            await asyncio.to_thread(self.plane.kubectl, "apply", "-f", "-", *flags, stdin=text)
+        except RuntimeError as refusal:
+            for kind, namespace, name in objects.keys() - self.repository.keys():
+                await self.kube.delete(kind, name, namespace)
+            return str(refusal)
+        if gone:
+            arguments = ("delete", "--wait=false", "--ignore-not-found", "-f", "-")
+            await asyncio.to_thread(self.plane.kubectl, *arguments, stdin=yaml.safe_dump_all(gone))
+        return ""
+
+    async def settle(self):
+        await self.world.noticed()
+
+        async def at_rest():
+            state = await self.world.state()
+            await self.service.idle()
+            assert await self.world.is_quiet()
+            result = await forked.run(self.envs["viewer"], "status", "-o", "json")
+            found = [f for feature in result.json()["features"] for f in feature["findings"]]
+            assert not [f for f in found if self.world.is_passing(f, found)], found
+            assert state == await self.world.state()
+            return [found]
+
+        return (await eventually(at_rest, 120))[0]
+
+    def compare(self, plan, real, standing, known, story):
+        story += f"\nstatus: {json.dumps(standing)}"
+        said = self.world.predicted(plan["findings"])
+        assert not real - said, f"missed {real - said}: {story}"
+        blocked = self.world.predicted(standing)
+        assert not said - real - blocked, f"invented {said - real - blocked}: {story}"
+
+        then, now = lasting(self.standing), lasting(standing)
+        brought, cleared = lasting(plan["findings"]), lasting(plan["cleared"])
+        missed = {each for each in now - then - brought if each[0] in known}
+        assert not missed, f"missed the findings {missed}: {story}"
+        going = {subject(f) for f in plan["findings"] if f["effect"] in ("delete", "replace")}
+        invented = {each for each in brought - now if each[0] in known and each[0] not in going}
+        assert not invented | (cleared & now), f"invented {invented | (cleared & now)}: {story}"
+        topics = {(subject(f), f["reason"]) for f in (*plan["findings"], *plan["cleared"])}
+        ended = {
+            each for each in then - now if (each[0], each[2]) not in topics and each[0] not in going
+        }
+        assert not ended, f"missed the end of {ended}: {story}"
