@@ -32,6 +32,7 @@ class Action:
     method: Method | None = None
     """None if nothing was merged."""
     local_because: str = ""
+    may_conflict: bool = False
 
 
 class Edits:
@@ -93,7 +94,7 @@ class Edits:
             advice = "apply it again once it has gone"
             finding = Finding(ref, State.REFUSED, "BeingDeleted", message, Effect.DELETE, advice)
             self._note(overlay.holders(ref), finding)
-        self.actions[ref] = Action(word, merged.method, merged.local_because)
+        self.actions[ref] = Action(word, merged.method, merged.local_because, merged.may_conflict)
 
     async def delete(self, refs: Sequence[Ref]) -> None:
         deleted: list[Object] = []

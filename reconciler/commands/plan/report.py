@@ -53,6 +53,11 @@ class Report:
     def notes(self) -> Iterator[str]:
         if any(action.local_because for action in self.actions.values()):
             yield _NOT_ASKED
+        if unsure := [str(ref) for ref, action in self.actions.items() if action.may_conflict]:
+            yield (
+                f"Nothing shows how these are applied, and a server-side apply would be refused "
+                f"unless forced: {some(unsure)}"
+            )
         if self.skipped:
             kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(self.skipped.items()))
             yield f"Skipped, as no feature that is on reads them: {kinds}"

@@ -79,6 +79,8 @@ class Trial:
         plan = result.json() if result.stdout else None
         if plan and plan["unknown"]:
             self.tally["unknown"] += 1
+        elif plan and "conflict" in refusal and any("unless forced" in n for n in plan["notes"]):
+            self.tally["not asked"] += 1
         elif refusal and plan:
             assert self.world.only_the_server_knows(refusal), f"{story}\nkubectl: {refusal}"
             assert any("were not asked" in note for note in plan["notes"]), story

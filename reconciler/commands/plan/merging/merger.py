@@ -57,6 +57,8 @@ class Merged:
     doubts: list[Doubt]
     conflicts: list[str]
     """Those that refuse the apply unless it is forced, when we cannot tell whether it is."""
+    may_conflict: bool
+    """Nothing shows how it is applied, and a server-side apply would have to be forced."""
 
 
 class Merger:
@@ -103,7 +105,9 @@ class Merger:
                 raise _Refused(f"conflicts without --force-conflicts: {some(conflicts)}") from None
             because = str(cause)
         others = edit.alternatives(possible) if edit.live else ()
+        assumed = method.inferred and edit.live is not None and not methods.is_applied(edit.live)
         return Merged(
+            may_conflict=assumed and any(edit.conflicts(Method("server-side", methods.KUBECTL))),
             live=edit.live,
             result=result,
             method=method,
