@@ -112,8 +112,9 @@ async def test_only_the_server_knows_of_admission(kube, start_service, repositor
 async def test_a_namespace_in_the_same_input_is_merged_locally(start_service, repository):
     repository.env = (await start_service("policy-hold", start=False)).env
     space = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "new"}}
-    plan = await repository.json([policy("web", "new"), space], role="admin")
-    assert [each["merge"] for each in plan["objects"]] == ["local", "server"]
+    between = [policy(f"p{number}", "default", opted_in=False) for number in range(20)]
+    plan = await repository.json([space, *between, policy("web", "new")], role="admin")
+    assert [each["merge"] for each in plan["objects"]] == ["server"] * 21 + ["local"]
     assert reasons(plan) == {"OptedIn"}
     alone = await repository.plan([policy("web", "new")])
     assert (alone.code, "neither the cluster nor the input" in alone.stderr) == (2, True)

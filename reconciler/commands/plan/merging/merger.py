@@ -17,7 +17,6 @@ from reconciler.kube.client import Client, Patch
 from reconciler.kube.kinds import CRDS, NAMESPACES
 from reconciler.kube.manifests import BadManifest
 from reconciler.kube.objects import JSON, Key, Ref, Resource, now
-from reconciler.kube.views import Namespace
 from reconciler.loop.feature import Right
 from reconciler.words import clipped, some
 
@@ -152,14 +151,16 @@ class Merger:
 
     async def _require_namespace(self, name: str) -> None:
         try:
-            found = await self._once(name, lambda: self._api.get(Namespace, Key("", name)))
+            # Not by `get`, which would answer with a namespace that we have laid over.
+            found = await self._once(name, lambda: self._api.ask(NAMESPACES.path(name=name)))
         except errors.Forbidden:
             return
-        if found is None and self._inputs.find(NAMESPACES, name):
-            raise _CannotAsk("its namespace is in the same input")
-        if found is None or found.deleting:
-            state = "is being deleted" if found else "is in neither the cluster nor the input"
-            raise _Refused(f"its namespace {state}")
+        except errors.NotFound:
+            if self._inputs.find(NAMESPACES, name):
+                raise _CannotAsk("its namespace is in the same input") from None
+            raise _Refused("its namespace is in neither the cluster nor the input") from None
+        if "deletionTimestamp" in found["metadata"]:
+            raise _Refused("its namespace is being deleted")
 
     async def _may(self, verb: str, ref: Ref) -> bool:
         right = Right(ref.resource, (verb,), namespace=ref.key.namespace)
