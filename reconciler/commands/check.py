@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 import attrs
@@ -22,6 +21,7 @@ from reconciler.loop.rival import Rival
 from reconciler.wiring import Runtime
 
 _EXAMPLES = 3
+_LEFTOVERS = "leftover finalizers and marks"
 _WITHOUT_EVENTS = "`status` cannot show which writes keep failing; manifests/base grants it"
 
 
@@ -81,15 +81,13 @@ async def _feature(name: str, feature: Feature[Any], account: Key | None) -> lis
 
 async def _running_features(runtime: Runtime) -> set[str]:
     """By every Lease that we may read, since other Deployments may run other features."""
-    with suppress(errors.Failure):
-        own = Key(runtime.namespace, runtime.settings.lease)
-        leases, _ = await leaders.visible_leases(runtime.api, own)
-        return {name for each in leases if each.looks_held(now()) for name in each.features}
-    return set()
+    own = Key(runtime.namespace, runtime.settings.lease)
+    leases, _ = await leaders.visible_leases(runtime.api, own)
+    return {name for each in leases if each.looks_held(now()) for name in each.features}
 
 
 async def _leftovers(runtime: Runtime, name: str) -> Check:
-    subject = "leftover finalizers and marks"
+    subject = _LEFTOVERS
     try:
         marks = [mark for mark in await features.load(name).marks(runtime.api) if mark.undo]
     except errors.Failure as error:
@@ -126,7 +124,13 @@ async def _checks(
     for right in base_rights(runtime):
         yield "", await access.review(runtime.api, right, account, "manifests/base")
     await session.load()
-    running = await _running_features(runtime)
+    try:
+        running = await _running_features(runtime)
+    except errors.Failure as error:
+        # A mark is left over only if no leader tends it, so none is called that.
+        running = set(features.SWITCHES)
+        why = f"cannot tell whether a leader is running: {error}"
+        yield "", Check(_LEFTOVERS, "unknown", why, access.AS_VIEWER)
     for name in features.SWITCHES:
         if name in runtime.features:
             for check in await _feature(name, runtime.features[name], account):

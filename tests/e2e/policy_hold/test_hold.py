@@ -207,3 +207,16 @@ async def test_the_brakes(plane, kube, kubelet, namespace, start_service):
     assert (await service.cli("release", "--feature", "policy_hold")).code == 0
     assert await kube.get(POLICY, "web", namespace) is None
     await finalizers_are(kube, "idle", namespace, THEIRS)
+
+
+async def test_check_calls_no_finalizer_left_over_while_it_cannot_read_the_leases(
+    plane, kube, namespace, start_service
+):
+    await kube.create(policy("api", namespace, finalizers=[FINALIZER]))
+    async with FaultProxy(plane) as proxy:
+        proxy.on(resource="leases").answer(500, times=None)
+        laptop = await start_service("policy-hold", server=proxy.url, start=False)
+        checks = (await laptop.cli("check", "-o", "json", token=plane.token)).json()["checks"]
+    (leftovers,) = (each for each in checks if each["subject"].startswith("leftover"))
+    assert leftovers["result"] == "unknown"
+    assert "cannot tell whether a leader is running" in leftovers["message"]
