@@ -2,6 +2,7 @@ import html
 import re
 from collections import Counter
 
+import attrs
 import pytest
 
 from reconciler.commands.plan import gates, markdown, text
@@ -9,7 +10,7 @@ from reconciler.commands.plan.comparison import compare
 from reconciler.commands.plan.edits import Action
 from reconciler.commands.plan.report import Report
 from reconciler.kube.kinds import NODES, PODS
-from reconciler.kube.objects import Key, Ref
+from reconciler.kube.objects import Key, Meta, Ref, metadata_view
 from reconciler.loop.findings import Effect, Finding, State, Summary
 
 NODE = Ref(NODES, Key("", "a"))
@@ -33,6 +34,15 @@ UNKNOWN = Finding(None, State.UNKNOWN, "NoToken", "none")
 def test_an_effect_is_brought_by_the_edit_that_lifts_its_blocker(before, after, brought, ended):
     found = compare(before, after)
     assert (found.brought, found.ended) == (brought, ended)
+
+
+def test_a_deletion_is_brought_by_the_edit_that_unblocks_its_drain():
+    node = metadata_view(NODES)(Meta("a"))
+    going = Finding(NODE, State.WAITING, "Draining", "stuck", Effect.DELETE)
+    evicted = attrs.evolve(deleted(1), subject=node)
+    blocked = attrs.evolve(evicted, state=State.WAITING)
+    assert compare([going, blocked], [going, evicted]).brought == [going, evicted]
+    assert compare([going, evicted], [going, evicted]).brought == []
 
 
 def report(*findings, **more):

@@ -14,6 +14,10 @@ def compare(before: Sequence[Finding], after: Sequence[Finding]) -> Comparison:
     ended = [each for each in before if (each.object, each.reason) not in topics]
     # A replacement reads the same whether or not it is held, so to lift its blocker brings it.
     freed = {each.object for each in ended if not each.effect and each.state is not State.WARNING}
+    # Likewise a node's deletion, if the edit lets an eviction through that its drain waits for.
+    waited = {(each.object, each.reason) for each in before if each.state is State.WAITING}
+    next_up = (each for each in after if each.state is State.PENDING)
+    freed |= {e.subject.ref for e in next_up if e.subject and (e.object, e.reason) in waited}
     freed -= {each.object for each in after if each.state in _BLOCKING and not each.effect}
     brought = (
         each

@@ -36,5 +36,5 @@ async def test_what_plan_says_is_what_happens(
         await trial.begin()
         for _ in range(EDITS or 6):
             await trial.step()
-    print("tally", dict(trial.tally))
+    print("tally", dict(trial.tally), "unknown:", dict(trial.unknowns))
     assert trial.tally["unknown"] < trial.tally["edits"] / 2

@@ -39,7 +39,7 @@ class Trial:
         self.world, self.service, self.style, self.folder = world, service, style, folder
         self.kube, self.plane = world.kube, world.kube.plane
         self.chosen = random.Random(f"{type(world).__name__} {style} {world.seed}")
-        self.tally = Counter()
+        self.tally, self.unknowns = Counter(), Counter()
         self.repository = {name_of(each): each for each in world.initial()}
 
     async def begin(self):
@@ -77,7 +77,10 @@ class Trial:
 
         self.tally["edits"] += 1
         plan = result.json() if result.stdout else None
-        if plan and plan["unknown"]:
+        unknown = [each for each in plan["findings"] if each["state"] == "unknown"] if plan else []
+        self.unknowns.update({each["reason"] for each in unknown})
+        # That a viewer cannot see which Secrets a teardown deletes excuses nothing else.
+        if any(each["kind"] != "Secret" for each in unknown):
             self.tally["unknown"] += 1
         elif plan and "conflict" in refusal and any("unless forced" in n for n in plan["notes"]):
             self.tally["not asked"] += 1
@@ -93,7 +96,7 @@ class Trial:
             direct = self.repository.keys() ^ edited.keys()
             real = self.world.effects(before, applied, after, direct)
             self.compare(plan, real, standing, after.keys() & before.keys() | edited.keys(), story)
-            self.tally["with effects" if result.code else "no effect"] += 1
+            self.tally["unknown" if unknown else "effects" if result.code else "no effect"] += 1
         self.repository = self.repository if refusal else edited
         self.standing = standing
 

@@ -105,7 +105,7 @@ class World:
     async def is_quiet(self):
         """Whether the garbage collector and the kubelet are done."""
         objects = [each for kind in self.kinds for each in await self.kube.list(kind)]
-        for each in objects:
+        for each in (obj for obj in objects if not hetzner.is_deleting(obj)):
             for owner in each["metadata"].get("ownerReferences", ()):
                 namespace = None if owner["kind"] in _CLUSTER_SCOPED else name_of(each)[1]
                 live = await self.kube.get(owner["kind"], owner["name"], namespace)
@@ -413,6 +413,13 @@ class Hetzner(World):
         return seen and await super().is_quiet()
 
     def is_passing(self, finding, everything):
+        if any(f["effect"] == "delete" and "disruption budget" in f["message"] for f in everything):
+            # A drain is stuck, and asks again and again. Other claims must have come as far.
+            stuck = any(
+                subject(f) == subject(finding) and "disruption budget" in f["message"]
+                for f in everything
+            )
+            return finding["kind"] == "NodeClaim" and finding["effect"] == "delete" and not stuck
         return super().is_passing(finding, everything) or (
             finding["effect"] == "replace"
             and not any(f["state"] in ("held", "paused", "invalid") for f in everything)
