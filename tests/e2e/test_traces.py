@@ -107,4 +107,4 @@ async def test_the_deployment_names_the_pod_in_variables_that_nothing_warns_abou
     await kube.create(deployment)
     credentials = await Credentials.load({"KUBECONFIG": str(plane.kubeconfig())})
     async with connect(credentials, timeout=30) as api:
-        assert (await read_deployment(api, Key(NAMESPACE, "reconciler"), {})).unread == ()
+        assert (await read_deployment(api, Key(NAMESPACE, "reconciler"), {})).unread == []

@@ -201,6 +201,7 @@ async def test_exactly_what_plan_predicts_changes(plane, kube, start_service, tm
         'spec.aggregates: ["old", "z1"] -> ["new", "z1"]'
     )
 
+    mark = plane.audit.mark()
     plane.kubectl("apply", "-f", file)
     await synced(kube, "a", aggregates=["new", "z1"])
     await synced(kube, "d")
