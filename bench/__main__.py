@@ -3,10 +3,13 @@ from pathlib import Path
 import click
 import uvloop
 
-from bench import all_features, fit, isolation, sandboxes, startup, versus_kopf
+from bench import all_features, fit, hypervisors, isolation, rest, sandboxes, startup
 
 _nodes = click.option("--nodes", default=5000, show_default=True)
 _rounds = click.option("--rounds", default=5, show_default=True, help="Figures are medians.")
+_against = click.option(
+    "--against", metavar="COMMIT", help="Run this commit too, turn about, and print the ratios."
+)
 
 
 @click.group()
@@ -14,12 +17,29 @@ def main() -> None:
     """Benchmarks of whole processes on the local control plane."""
 
 
-@main.command("kopf", help=versus_kopf.__doc__)
+@main.command("hypervisors", help=hypervisors.__doc__)
+@_nodes
+@_rounds
+@_against
+def _hypervisors(nodes: int, rounds: int, against: str | None) -> None:
+    uvloop.run(hypervisors.run(nodes, rounds, against))
+
+
+@main.command("rest", help=rest.__doc__)
+@_nodes
+@click.option("--sandboxes", "count", default=5000, show_default=True)
+@click.option("--seconds", default=120.0, show_default=True, help="Best a multiple of 30.")
+@_against
+def _rest(nodes: int, count: int, seconds: float, against: str | None) -> None:
+    uvloop.run(rest.run(nodes, count, seconds, against))
+
+
+@main.command("kopf", help="The job of `hypervisors`, in the service and in kopf, turn about.")
 @click.option("--kopf", "program", envvar="KOPF", required=True, type=Path, help="Its executable.")
 @_nodes
 @_rounds
 def _kopf(program: Path, nodes: int, rounds: int) -> None:
-    uvloop.run(versus_kopf.run(program, nodes, rounds))
+    uvloop.run(hypervisors.run_beside_kopf(program, nodes, rounds))
 
 
 @main.command("startup", help=startup.__doc__)
@@ -40,8 +60,9 @@ def _all_features(nodes: int, pods: int, churn: float) -> None:
 @main.command("sandboxes", help=sandboxes.__doc__)
 @click.option("--size", "sizes", multiple=True, default=(100, 1000), show_default=True)
 @_rounds
-def _sandboxes(sizes: tuple[int, ...], rounds: int) -> None:
-    uvloop.run(sandboxes.run(sizes, rounds))
+@_against
+def _sandboxes(sizes: tuple[int, ...], rounds: int, against: str | None) -> None:
+    uvloop.run(sandboxes.run(sizes, rounds, against))
 
 
 @main.command("fit", help=fit.__doc__)

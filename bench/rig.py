@@ -1,8 +1,9 @@
 """What the benchmarks share: a cluster with a fleet, and ways to time a process on it."""
 
 import asyncio
+import statistics
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import attrs
@@ -34,6 +35,16 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print()
     for row in (header, ["---"] * len(header), *rows):
         print("|", " | ".join(f"{x:.3g}" if isinstance(x, float) else str(x) for x in row), "|")
+
+
+def compare(figures: Sequence[str], results: Mapping[str, Sequence[Sequence[float]]]) -> None:
+    """Medians over the rounds and, of two contenders, the ratio of the first to the second."""
+    medians = [map(statistics.median, zip(*runs, strict=True)) for runs in results.values()]
+    rows = []
+    for figure, mine, *other in zip(figures, *medians, strict=True):
+        ratio = [f"{mine / each:.2f}" if each else "" for each in other]
+        rows.append((figure, *(f"{each:.2f}" for each in (mine, *other)), *ratio))
+    table(("Figure", *results, *["Ratio"] * (len(results) - 1)), rows)
 
 
 @attrs.define

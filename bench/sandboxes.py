@@ -2,18 +2,20 @@
 
 import asyncio
 import json
-import statistics
 import time
 
-from bench.rig import MIB, cpu, quiet, rig, table
+from bench.earlier import contenders
+from bench.rig import MIB, compare, cpu, quiet, rig
 from fakes.cluster.fleet import in_parallel
 from fakes.cluster.install import create_namespace
 from fakes.cluster.kube import Kube, Object
+from fakes.cluster.service import Service
 from fakes.kubelet import Kubelet
 from fakes.waiting import eventually
 
 _API = "sandbox.opensandbox.io/v1alpha1"
 _ENDPOINTS = "sandbox.opensandbox.io/endpoints"
+_FIGURES = ("delivery (s)", "CPU (s)", "memory (MiB)")
 
 
 def _object(kind: str, name: str, namespace: str, spec: Object) -> Object:
@@ -21,11 +23,12 @@ def _object(kind: str, name: str, namespace: str, spec: Object) -> Object:
     return {"apiVersion": _API, "kind": kind, "metadata": metadata, "spec": spec}
 
 
-async def _warm_pool(kube: Kube, size: int) -> str:
+async def warm_pool(kube: Kube, size: int, node: str | None = None) -> str:
     """Of a fixed size, so that no refill competes with the delivery; reused, thanks to Noop."""
     namespace = await create_namespace(kube)
+    pod = {"containers": [{"name": "sandbox", "image": "busybox"}], "nodeName": node}
     spec = {
-        "template": {"spec": {"containers": [{"name": "sandbox", "image": "busybox"}]}},
+        "template": {"spec": pod},
         "capacitySpec": {"bufferMin": 0, "bufferMax": size, "poolMin": size, "poolMax": size},
         "scaleStrategy": {"maxUnavailable": "100%"},
         "recycleStrategy": {"type": "Noop"},
@@ -34,7 +37,7 @@ async def _warm_pool(kube: Kube, size: int) -> str:
     return namespace
 
 
-async def _deliver(kube: Kube, namespace: str, objects: int, replicas: int) -> float:
+async def deliver(kube: Kube, namespace: str, objects: int, replicas: int) -> float:
     """Seconds from the first create until every sandbox shows all of its endpoints."""
 
     async def delivered() -> None:
@@ -55,7 +58,7 @@ async def _deliver(kube: Kube, namespace: str, objects: int, replicas: int) -> f
     return time.perf_counter() - started
 
 
-async def _refill(kube: Kube, namespace: str, size: int) -> None:
+async def refill(kube: Kube, namespace: str, size: int) -> None:
     await kube.request("DELETE", f"/apis/{_API}/namespaces/{namespace}/batchsandboxes")
 
     async def warm() -> bool:
@@ -65,21 +68,30 @@ async def _refill(kube: Kube, namespace: str, size: int) -> None:
     await eventually(warm, 900)
 
 
-async def run(sizes: tuple[int, ...], rounds: int) -> None:
-    rows = []
+async def _measure(kube: Kube, service: Service, namespace: str, size: int) -> list[float]:
+    """`_FIGURES` for one object with all the replicas, and then for as many objects."""
+    figures = []
+    for objects, replicas in ((1, size), (size, 1)):
+        await refill(kube, namespace, size)
+        await quiet(service)
+        before = cpu(service)
+        seconds = await deliver(kube, namespace, objects, replicas)
+        figures += [seconds, await quiet(service) - before, service.rss() / MIB]
+    return figures
+
+
+async def run(sizes: tuple[int, ...], rounds: int, against: str | None) -> None:
     async with rig(0, "opensandbox", controllers=True) as fleet, Kubelet(fleet.kube) as kubelet:
         kube = fleet.kube
         await kubelet.add_node("a", capacity={"cpu": "64", "memory": "512Gi", "pods": "100000"})
-        service = await fleet.services("sandboxes")
+        services = await contenders(fleet.services, against, "sandboxes")
         for size in sizes:
-            namespace = await _warm_pool(kube, size)
-            for objects, replicas in ((1, size), (size, 1)):
-                runs = []
-                for _ in range(rounds):
-                    await _refill(kube, namespace, size)
-                    await quiet(service)
-                    before = cpu(service)
-                    seconds = await _deliver(kube, namespace, objects, replicas)
-                    runs.append((seconds, await quiet(service) - before, service.rss() / MIB))
-                rows.append((objects, replicas, *map(statistics.median, zip(*runs, strict=True))))
-    table(("Objects", "Replicas each", "Delivery (s)", "CPU (s)", "Memory (MiB)"), rows)
+            namespace = await warm_pool(kube, size)
+            results: dict[str, list[list[float]]] = {name: [] for name in services}
+            for _ in range(rounds):
+                for name, service in services.items():
+                    await service.restart()
+                    results[name].append(await _measure(kube, service, namespace, size))
+                    service.kill()
+            shapes = (f"1 x {size}", f"{size} x 1")
+            compare([f"{shape}: {figure}" for shape in shapes for figure in _FIGURES], results)

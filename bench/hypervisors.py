@@ -1,28 +1,30 @@
-"""The same job in the service and in kopf, turn about, on the same cluster."""
+"""The Node-to-Hypervisor job: a first sync, irrelevant events, edits and a restart."""
 
 import itertools
 import statistics
+from collections.abc import Mapping
 from pathlib import Path
 
-from bench.rig import MIB, Rig, cpu, quiet, rig, table
+from bench.earlier import contenders
+from bench.rig import MIB, Rig, compare, cpu, quiet, rig
 from fakes.cluster.fleet import heartbeat, in_parallel
 from fakes.cluster.service import Service
 
 _UPDATES = 2000
 _EDITS = 100
-_TARGETS = {
-    "CPU per irrelevant event (µs)": 0.15,
-    "Resident memory (MiB)": 0.62,
-    "CPU for a restart (s)": 0.20,
-    "CPU for the first sync (s)": 0.60,
-    "Time for the first sync (s)": 0.85,
-    "Edit to effect, median (ms)": 0.85,
-}
+_FIGURES = (
+    "CPU per irrelevant event (µs)",
+    "Resident memory (MiB)",
+    "CPU for a restart (s)",
+    "CPU for the first sync (s)",
+    "Time for the first sync (s)",
+    "Edit to effect, median (ms)",
+)
 _beats = itertools.count(1)
 
 
 async def _measure(fleet: Rig, service: Service) -> list[float]:
-    """In the order of `_TARGETS`."""
+    """In the order of `_FIGURES`."""
     sync_time = await fleet.first_sync(service)
     sync_cpu = await quiet(service)
 
@@ -42,7 +44,21 @@ async def _measure(fleet: Rig, service: Service) -> list[float]:
     return [per_event * 1e6, memory / MIB, restart_cpu, sync_cpu, sync_time, latency * 1e3]
 
 
-async def run(kopf: Path, nodes: int, rounds: int) -> None:
+async def _turn_about(fleet: Rig, services: Mapping[str, Service], rounds: int) -> None:
+    results: dict[str, list[list[float]]] = {name: [] for name in services}
+    for _ in range(rounds):
+        for name, service in services.items():
+            results[name].append(await _measure(fleet, service))
+            print(name, [round(figure, 2) for figure in results[name][-1]], flush=True)
+    compare(_FIGURES, results)
+
+
+async def run(nodes: int, rounds: int, against: str | None) -> None:
+    async with rig(nodes, "hypervisor") as fleet:
+        await _turn_about(fleet, await contenders(fleet.services, against, "hypervisors"), rounds)
+
+
+async def run_beside_kopf(kopf: Path, nodes: int, rounds: int) -> None:
     async with rig(nodes, "hypervisor") as fleet:
         plane = fleet.kube.plane
         ours = await fleet.services("hypervisors", start=False)
@@ -53,16 +69,4 @@ async def run(kopf: Path, nodes: int, rounds: int) -> None:
             env={"SERVER": plane.url, "TOKEN": ours.token, "CA": str(plane.ca_file)},
             start=False,
         )
-        results: dict[str, list[list[float]]] = {"reconciler": [], "kopf": []}
-        for _ in range(rounds):
-            for name, service in zip(results, (ours, theirs), strict=True):
-                results[name].append(await _measure(fleet, service))
-                print(name, [round(figure, 2) for figure in results[name][-1]], flush=True)
-    medians = [map(statistics.median, zip(*runs, strict=True)) for runs in results.values()]
-    table(
-        ("Figure", "reconciler", "kopf", "Ratio", "Target"),
-        (
-            (name, round(mine, 2), round(other, 2), f"{mine / other:.2f}", f"{target:.2f}")
-            for (name, target), mine, other in zip(_TARGETS.items(), *medians, strict=True)
-        ),
-    )
+        await _turn_about(fleet, {"reconciler": ours, "kopf": theirs}, rounds)
