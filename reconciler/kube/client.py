@@ -16,6 +16,7 @@ from reconciler.kube.objects import JSON, PAUSED, Key, Object, Ref, Resource, V,
 from reconciler.kube.selectors import EVERYTHING, Field, Selector
 from reconciler.kube.transport import Guard, Query, Request, Transport
 from reconciler.kube.writes import Header, Outcome, Write, record
+from reconciler.telemetry.logs import log
 
 T = TypeVar("T")
 
@@ -23,6 +24,10 @@ _PAGE_SIZE = "500"
 # Slack for the server to end a watch itself, before we take the connection for dead.
 _WATCH_SLACK_SECONDS = 10
 _DECODED_PER_TURN = 50
+# A list that fails after this long is taken to have been cut off, whatever the error says.
+_SLOW_LIST_SECONDS = 10
+# The server selects on these as they are stored. Some others it computes, so we cannot.
+_PLAIN_FIELDS = {"metadata.name", "metadata.namespace", "spec.nodeName", "status.phase"}
 
 
 class Patch(enum.StrEnum):
@@ -57,6 +62,14 @@ class Scope(NamedTuple):
             return True
         obj = msgspec.json.decode(body)
         return all(field.matches(obj) for field in self.fields)
+
+    @property
+    def searches(self) -> bool:
+        """Whether the server may have to pass over any number of objects to fill one page."""
+        one_name = any(field.path == "metadata.name" and field.equal for field in self.fields)
+        if one_name and (self.namespace or not self.resource.namespaced):
+            return False
+        return bool(self.labels.requirements or self.fields)
 
     def __str__(self) -> str:
         return f"{self.resource} in {self.namespace}" if self.namespace else str(self.resource)
@@ -153,6 +166,33 @@ class Client:
         self, scope: Scope, convert: Callable[[msgspec.Raw], T | None]
     ) -> tuple[Sequence[T], str]:
         """Every page, converted as it arrives, and the version to watch from."""
+        clock = asyncio.get_running_loop().time
+        started = clock()
+        try:
+            return await self._scan_selected(scope, convert)
+        except (errors.ApiError, errors.Unreachable) as error:
+            plain = all(field.path in _PLAIN_FIELDS for field in scope.fields)
+            if not (scope.searches and plain and _timed_out(error, clock() - started)):
+                raise
+            log.info("a list timed out; selecting from unfiltered pages", resource=str(scope))
+            # The right to list may be for one name only, and the timeout is then what to report.
+            with suppress(errors.Forbidden):
+                return await self._scan_unselected(scope, convert)
+            raise
+
+    async def _scan_unselected(
+        self, scope: Scope, convert: Callable[[msgspec.Raw], T | None]
+    ) -> tuple[Sequence[T], str]:
+        """Every object crosses the wire, but no request costs the server more than one page."""
+        return await self._scan(
+            Scope(scope.resource, scope.namespace),
+            lambda raw: convert(raw) if scope.selects(bytes(raw)) else None,
+            _PAGE_SIZE,
+        )
+
+    async def _scan_selected(
+        self, scope: Scope, convert: Callable[[msgspec.Raw], T | None]
+    ) -> tuple[Sequence[T], str]:
         for _ in range(2):
             with suppress(errors.Expired):
                 return await self._scan(scope, convert, _PAGE_SIZE)
@@ -339,6 +379,13 @@ class Client:
 def without_finalizer(obj: Object, finalizer: str) -> JSON:
     """The merge patch that removes one finalizer."""
     return {"metadata": {"finalizers": [f for f in obj.metadata.finalizers if f != finalizer]}}
+
+
+def _timed_out(error: errors.Failure, seconds: float) -> bool:
+    """The server and most proxies answer 504. Others answer 502, or just hang up."""
+    if isinstance(error, errors.ApiError) and (error.code < 500 or error.code == 504):
+        return error.code == 504
+    return seconds >= _SLOW_LIST_SECONDS
 
 
 def _require_unpaused(obj: Object) -> None:

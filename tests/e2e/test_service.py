@@ -5,7 +5,9 @@ import signal
 
 import pytest
 
+from fakes import everything
 from fakes.cluster.install import NAMESPACE, build, install_rights, remove_crds
+from fakes.hetzner import FakeHetzner
 from fakes.proxy import FaultProxy
 from fakes.waiting import eventually
 from tests.e2e.hypervisors.builders import AGGREGATES, annotate, node, synced
@@ -235,3 +237,22 @@ async def test_dashboard_metrics_exist_from_the_start_and_a_heartbeat_wakes_noth
     await synced(kube, "last", aggregates=["x", "z1"])
     await service.idle()
     assert await service.metric("workqueue_adds_total") - before == 1  # The edit alone.
+
+
+async def test_it_works_with_every_feature_on_though_each_searching_list_times_out(
+    plane, kube, crds, start_service
+):
+    def searches(request):
+        fields = request.query.get("fieldSelector", "metadata.name=")
+        return request.list and ("labelSelector" in request.query or "metadata.name=" not in fields)
+
+    await crds(*everything.CRDS)
+    await kube.create(node("a"))
+    async with FakeHetzner() as hetzner, FaultProxy(plane) as proxy:
+        timeout = proxy.on(searches).answer(504, times=None)
+        env = everything.environment(hetzner)
+        service = await start_service(*everything.COMPONENTS, env=env, server=proxy.url)
+        await synced(kube, "a")
+        await service.idle()
+        assert {"pods", "nodes", "namespaces"} <= {each.resource for each in timeout.hits}
+        assert await service.metric("reconciler_controller_blocked") == 0
