@@ -15,6 +15,7 @@ from reconciler.loop.controller import Controller, Reconcile
 from reconciler.loop.damping import Damper
 from reconciler.loop.findings import Finding
 from reconciler.loop.informers import Informers
+from reconciler.loop.last_plans import LastPlans
 from reconciler.loop.rival import Rival
 from reconciler.loop.store import Store
 from reconciler.settings import ServiceSettings
@@ -41,6 +42,7 @@ class Context:
     """Those of `edited` that exist, as the cluster has them."""
 
     damper: Damper = attrs.field(factory=Damper, init=False)
+    last_plans: LastPlans = attrs.field(factory=LastPlans, init=False)
     blocked: BlockedWrites = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:

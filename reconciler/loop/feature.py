@@ -1,7 +1,7 @@
 """The one object that a feature exposes."""
 
 import abc
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import ClassVar, Generic, Literal, TypeVar
 
 import attrs
@@ -73,9 +73,19 @@ class Feature(abc.ABC, Generic[S]):
     async def explain(self) -> Iterable[Finding]:
         """Every `Reconciler`'s plans, rendered. Extend it with what no controller decides.
 
-        It may read but never writes. The service calls it every `RECONCILER_FINDINGS_PERIOD`.
+        It may read but never writes.
         """
         return dict.fromkeys([each for explain in self.ctx.explainers for each in await explain()])
+
+    async def recall(self) -> Iterable[Finding]:
+        """What the leader counts every `RECONCILER_FINDINGS_PERIOD`: each key's last plan.
+
+        Those do not show what an override of `explain` adds, so that is called instead. Override
+        this too, to spare its cost.
+        """
+        if type(self).explain is Feature.explain:
+            return self.ctx.last_plans.findings()
+        return await self.explain()
 
     @abc.abstractmethod
     def summary(self) -> str:
@@ -132,6 +142,16 @@ class Feature(abc.ABC, Generic[S]):
 
     async def findings(self) -> list[Finding]:
         """`explain`, and whatever keeps it from seeing the whole picture."""
+        return await self._with_obstacles(self.explain)
+
+    async def recalled_findings(self) -> list[Finding]:
+        """The same from `recall`, unless a rival keeps the controllers from making any plan."""
+        stopped = any(rival.blocker for rival in self.ctx.rivals)
+        return await self._with_obstacles(self.explain if stopped else self.recall)
+
+    async def _with_obstacles(
+        self, explain: Callable[[], Awaitable[Iterable[Finding]]]
+    ) -> list[Finding]:
         ctx = self.ctx
         found = [
             Finding(None, State.HELD, "RivalActive", rival.blocker, advice=_STOP_RIVAL)
@@ -151,7 +171,7 @@ class Feature(abc.ABC, Generic[S]):
                 for blocker in blockers
             ]
         try:
-            return found + await ctx.blocked.shown_in(list(await self.explain()))
+            return found + await ctx.blocked.shown_in(list(await explain()))
         except Exception as error:
             if not isinstance(error, errors.Failure):
                 log.exception("explain crashed")

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from reconciler.kube import errors
 from reconciler.kube.objects import Key, Object
-from reconciler.loop import write_loops
+from reconciler.loop import last_plans, write_loops
 from reconciler.loop.applier import Applied, Applier
 from reconciler.loop.backoff import Backoff
 from reconciler.loop.context import Context
@@ -91,32 +91,52 @@ class Reconciler(abc.ABC, Generic[T]):
             except BrokenObject:
                 pass  # `Feature.findings` reports it.
             except errors.Failure as error:
-                message, advice = f"{self._kind} {key}: {error}", "run `reconciler check`"
-                found.append(Finding(None, State.UNKNOWN, "CannotExplain", message, advice=advice))
+                found.append(self._unexplained(key, error))
             if count % _KEYS_PER_TURN == 0:
                 await asyncio.sleep(0)  # An edit must not wait for a report on a large fleet.
         return found
 
+    def _unexplained(self, key: Key, error: Exception) -> Finding:
+        message, advice = f"{self._kind} {key}: {error}", "run `reconciler check`"
+        return Finding(None, State.UNKNOWN, "CannotExplain", message, advice=advice)
+
     async def _reconcile(self, key: Key) -> float | None:
-        if (snapshot := await self.observe(key)) is not None:
-            plan = self.decide(snapshot)
-            if (confirmed := await self.confirm(snapshot, plan)) is not snapshot:
-                snapshot, plan = confirmed, Plan() if confirmed is None else self.decide(confirmed)
-        if snapshot is None:
-            self._retries.pop(key, None)
-            self._stale_since.pop(key, None)
-            self.ctx.blocked.recovered((self.controller.name, key))
-            self.forget(key)
-            return None
-        applied = await self.apply(snapshot, plan)
+        work, keep = (self.controller.name, key), self.ctx.last_plans.keep
+        plan: Plan | None = None
+        noted: list[Finding] = []
+        last_plans.noted.set(noted)
+        try:
+            if (snapshot := await self.observe(key)) is not None:
+                plan = self.decide(snapshot)
+                if (confirmed := await self.confirm(snapshot, plan)) is not snapshot:
+                    snapshot, plan = (
+                        confirmed,
+                        None if confirmed is None else self.decide(confirmed),
+                    )
+            if snapshot is None or plan is None:
+                keep(work, ())
+                self._retries.pop(key, None)
+                self._stale_since.pop(key, None)
+                self.ctx.blocked.recovered(work)
+                self.forget(key)
+                return None
+            applied = await self.apply(snapshot, plan)
+        except BrokenObject:
+            keep(work, ())  # `Feature.findings` reports it.
+            raise
+        except Exception as error:
+            found = last_plans.outstanding(plan, ()) if plan else [self._unexplained(key, error)]
+            keep(work, [*found, *noted])
+            raise
+        keep(work, [*last_plans.outstanding(plan, applied.done), *noted])
         await self._report_blocked(key, plan, applied)
         delay = min([self._delay(key, plan), *applied.damped.values()])
         if failures := applied.failed.values():
             # A conflict is routine, and must not hide a failure that is not.
-            error = min(failures, key=lambda each: isinstance(each, errors.Stale))
+            failure = min(failures, key=lambda each: isinstance(each, errors.Stale))
             if plan.retry:
-                error.retry_within = max(plan.retry.first, delay)
-            raise error
+                failure.retry_within = max(plan.retry.first, delay)
+            raise failure
         return 0 if applied.cut_short else None if delay == math.inf else delay
 
     async def _report_blocked(self, key: Key, plan: Plan, applied: Applied) -> None:

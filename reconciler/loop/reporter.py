@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -23,9 +23,10 @@ class Reporter:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(self._period)
-            await self._gather()
+            await self._gather(lambda feature: feature.recalled_findings())
 
     async def run_dry(self) -> None:
+        """No controller runs, so there are no plans to recall."""
         changed = asyncio.Event()
         for feature in self._features.values():
             for store in feature.ctx.stores:
@@ -34,7 +35,7 @@ class Reporter:
         while True:
             await asyncio.sleep(min(_DEBOUNCE_SECONDS, self._period))
             changed.clear()
-            found = await self._gather()
+            found = await self._gather(lambda feature: feature.findings())
             for name, finding in found:
                 if (name, finding) not in known:
                     log.info("finding", feature=name, **_fields(finding))
@@ -47,11 +48,13 @@ class Reporter:
             with suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), 0 if unread else self._period)
 
-    async def _gather(self) -> dict[tuple[str, Finding], None]:
+    async def _gather(
+        self, ask: Callable[[Feature[Any]], Awaitable[list[Finding]]]
+    ) -> dict[tuple[str, Finding], None]:
         found = {
             (name, finding): None
             for name, feature in self._features.items()
-            for finding in await feature.findings()
+            for finding in await ask(feature)
         }
         counts = Counter((name, str(finding.state), finding.reason) for name, finding in found)
         self._series |= counts.keys()

@@ -74,5 +74,5 @@ LOOP_LAG = Histogram(
 )
 EVENTS_DROPPED = Counter("reconciler_events_dropped_total", "Events that were not delivered")
 FINDINGS = Gauge(
-    "reconciler_findings", "What `reconciler status` would list", ("feature", "state", "reason")
+    "reconciler_findings", "Findings of the latest plans", ("feature", "state", "reason")
 )

@@ -8,6 +8,7 @@ import weakref
 
 import attrs
 import pytest
+from prometheus_client import REGISTRY
 
 from fakes.waiting import eventually, until_passes
 from reconciler.kube import errors, events
@@ -16,10 +17,12 @@ from reconciler.kube.objects import PAUSED, Key, Meta
 from reconciler.loop.applier import Applier, Outdated
 from reconciler.loop.blocked import BlockedWrites
 from reconciler.loop.context import Context
+from reconciler.loop.feature import Feature
 from reconciler.loop.findings import Effect, Finding, State
 from reconciler.loop.informers import Informers
 from reconciler.loop.plan import MAX_STEPS, Plan, Retry
 from reconciler.loop.reconciler import Reconciler
+from reconciler.loop.reporter import Reporter
 from reconciler.loop.steps import Create, Delete, Step, Update
 from reconciler.settings import ServiceSettings, read
 from tests.e2e.outcomes import pause
@@ -308,3 +311,62 @@ async def test_objects_that_somebody_else_keeps_deleting_are_created_slowly(wire
     _, shown = await started(wire, lambda owner, _: Plan(subjects=[owner], steps=[create(wire)]))
     await becomes(shown, [("held", "WriteLoop"), ("waiting", "Test")])
     assert len(creates.requests) <= 3
+
+
+async def test_the_last_plan_keeps_what_a_failing_write_leaves_undone_and_no_more(wire):
+    def decide(owner, _store):
+        step = Update(target=owner, changes={"data": {"done": "yes"}}, **WHY)
+        notice = Finding(owner.ref, State.WARNING, "Notice", "")
+        steps = [] if owner.data else [step]
+        return Plan(subjects=[owner], steps=steps, findings=[notice], retry=Retry(0.1, 0.2))
+
+    async def recalled():
+        found = await wire.ctx.blocked.shown_in(wire.ctx.last_plans.findings())
+        return [(each.state, each.reason) for each in found]
+
+    notice = ("warning", "Notice")
+    with wire.proxy.on(method="PATCH", resource="configmaps").answer(403, times=None):
+        await started(wire, decide)
+        await becomes(recalled, [("refused", "WriteFailed"), ("waiting", "Test"), notice])
+    await becomes(recalled, [notice])
+    await wire.kube.delete("ConfigMap", "owner", wire.namespace)
+    await becomes(recalled, [])
+
+
+async def test_a_key_that_cannot_be_decided_is_recalled_as_unknown_until_it_can(wire):
+    def decide(owner, _store):
+        if not owner.data:
+            raise errors.Failure("no answer")
+        return Plan()
+
+    async def recalled():
+        return [(each.reason, each.message) for each in wire.ctx.last_plans.findings()]
+
+    await started(wire, decide)
+    await becomes(recalled, [("CannotExplain", f"ConfigMap {wire.key('owner')}: no answer")])
+    await wire.put("owner", mended="yes")
+    await becomes(recalled, [])
+
+
+async def test_a_feature_that_only_overrides_explain_is_still_counted(wire):
+    class Plain(Feature):
+        def rights(self):
+            return ()
+
+        def summary(self):
+            return ""
+
+        async def explain(self):
+            return [Finding(each.ref, State.HELD, "Mine", "") for each in store]
+
+    async def counted():
+        labels = {"feature": "plain", "state": "held", "reason": "Mine"}
+        return REGISTRY.get_sample_value("reconciler_findings", labels)
+
+    store, _ = wire.watch(keep=lambda each: each.name == "a")
+    await wire.synced()
+    wire.tasks.append(asyncio.create_task(Reporter({"plain": Plain(None, wire.ctx)}, 0.05).run()))
+    await wire.put("a")
+    await becomes(counted, 1)
+    await wire.kube.delete("ConfigMap", "a", wire.namespace)
+    await becomes(counted, 0)

@@ -18,7 +18,7 @@ rules:
       - validatingwebhookconfigurations
       - validatingadmissionpolicies
       - validatingadmissionpolicybindings
-    verbs: [list]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -19,11 +19,14 @@ from reconciler.features.hetzner.lookups import Answer, Lookups
 from reconciler.features.hetzner.settings import HetznerSettings
 from reconciler.features.hetzner.views import INITIALIZED, REGISTERED, Claim, NodeClass
 from reconciler.kube.objects import now
+from reconciler.loop import last_plans
+from reconciler.loop.findings import Finding, State
 
 T = TypeVar("T")
 
 # A timer may fire a moment early, and would then find the same answer and spin.
 _SLACK_SECONDS = 0.05
+RUN_CHECK = "run `reconciler check`; until Hetzner answers, nothing new counts as drifted"
 
 
 _failures: ContextVar[dict[str, None] | None] = ContextVar("failures", default=None)
@@ -38,6 +41,10 @@ def collecting_failures() -> Iterator[dict[str, None]]:
         yield failures
     finally:
         _failures.reset(token)
+
+
+def unavailable(failure: str) -> Finding:
+    return Finding(None, State.UNKNOWN, "HetznerUnavailable", failure, advice=RUN_CHECK)
 
 
 async def labelled_servers(cloud: Cloud, cluster: str, claim: Claim) -> list[Server]:
@@ -230,6 +237,7 @@ class Evidence:
         self._expires = min(self._expires, answer.expires)
         if isinstance(answer.value, CloudError):
             self.failed = True
+            last_plans.note(unavailable(str(answer.value)))
             if (failures := _failures.get()) is not None:
                 failures[str(answer.value)] = None
         return answer

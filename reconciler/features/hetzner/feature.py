@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import ClassVar
 
 import attrs
@@ -68,13 +68,22 @@ class Hetzner(Feature[HetznerSettings]):
             found = await self._mode.explain()
         return dict.fromkeys([*found, *findings.gaps(self._fleet, failures)])
 
-    async def findings(self) -> list[Finding]:
+    async def recall(self) -> Iterable[Finding]:
+        if isinstance(self._mode, Companion):
+            # Most of it is what Karpenter will do, which no plan of ours shows. It reads only the
+            # stores and the answers of Hetzner's last poll.
+            return await self.explain()
+        return [*self.ctx.last_plans.findings(), *findings.gaps(self._fleet, ())]
+
+    async def _with_obstacles(
+        self, explain: Callable[[], Awaitable[Iterable[Finding]]]
+    ) -> list[Finding]:
         """A class that is past a limit is not read, and is reported as a pool would be."""
         return [
             attrs.evolve(each, reason="InvalidSpec")
             if each.reason == "Undecodable" and PAST_LIMIT in each.message
             else each
-            for each in await super().findings()
+            for each in await super()._with_obstacles(explain)
         ]
 
     def parent(self, finding: Finding) -> Ref | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from reconciler.features.hetzner import classes, drift, readiness
 from reconciler.features.hetzner.budgets import Allowed
 from reconciler.features.hetzner.drift import Drift
+from reconciler.features.hetzner.evidence import RUN_CHECK, unavailable
 from reconciler.features.hetzner.fleet import Assessment, Fleet
 from reconciler.features.hetzner.offerings import Offering
 from reconciler.features.hetzner.views import CLAIMS, DRIFTED, Claim, NodeClass, Pool
@@ -13,7 +14,6 @@ from reconciler.kube import conditions
 from reconciler.kube.objects import Key, Ref
 from reconciler.loop.findings import Effect, Finding, Progress, State
 
-_CHECK = "run `reconciler check`; until Hetzner answers, nothing new counts as drifted"
 _NOT_DRIFT = ("Expired", "Requested", "Unhealthy", "FailedRevision")
 
 
@@ -68,7 +68,7 @@ def of_class(node_class: NodeClass, *, new_secret: bool) -> Iterator[Finding]:
                 State.UNKNOWN if failed else State.INVALID,
                 condition.reason,
                 condition.message,
-                advice=_CHECK if failed else "correct the class; no node is replaced until then",
+                advice=RUN_CHECK if failed else "correct the class; no node is replaced until then",
                 since=conditions.since(stored, type_),
             )
 
@@ -80,7 +80,7 @@ def gaps(fleet: Fleet, failures: Collection[str]) -> Iterator[Finding]:
         yield Finding(None, State.UNKNOWN, "NoToken", message, advice="set HCLOUD_TOKEN")
     else:
         for failure in failures:
-            yield Finding(None, State.UNKNOWN, "HetznerUnavailable", failure, advice=_CHECK)
+            yield unavailable(failure)
     if failures or not fleet.settings.has_token:
         for obj in (*fleet.classes, *fleet.pools):
             if obj.ref in fleet.ctx.edited:

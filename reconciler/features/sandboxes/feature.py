@@ -8,7 +8,7 @@ from reconciler.features.sandboxes.churn import excuse_deletions_by_users
 from reconciler.features.sandboxes.expiry.controller import ExpiryController
 from reconciler.features.sandboxes.pool import scaling
 from reconciler.features.sandboxes.pool.controller import PoolController
-from reconciler.features.sandboxes.preview import Preview
+from reconciler.features.sandboxes.preview import Preview, of_profile
 from reconciler.features.sandboxes.restart.controller import RestartController
 from reconciler.features.sandboxes.sandbox.controller import SandboxController
 from reconciler.features.sandboxes.settings import REGISTRY, UPSTREAM_LEASE, SandboxSettings
@@ -121,6 +121,9 @@ class Sandboxes(Feature[SandboxSettings]):
 
     async def explain(self) -> Iterable[Finding]:
         return await Preview(self._stores, self._sandboxes, self._pools, self._snapshots).findings()
+
+    async def recall(self) -> Iterable[Finding]:
+        return [*of_profile(self._stores), *self.ctx.last_plans.findings()]
 
     def progress(self) -> Iterator[Progress]:
         for pool in self._stores.pools:

@@ -47,6 +47,13 @@ from reconciler.loop.store import BrokenObject
 _MOST_PASSES = 16
 
 
+def of_profile(stores: Stores) -> list[Finding]:
+    if not (problem := stores.profile().problem):
+        return []
+    message = f"{problem}; the built-in profile is used"
+    return [invalid(each.ref, message, "InvalidProfile") for each in stores.profiles]
+
+
 class Preview:
     """For one report."""
 
@@ -68,9 +75,7 @@ class Preview:
 
     async def findings(self) -> list[Finding]:
         stores, checkpoint = self._stores, self._pacer.checkpoint
-        if problem := stores.profile().problem:
-            message = f"{problem}; the built-in profile is used"
-            await self._add(invalid(c.ref, message, "InvalidProfile") for c in stores.profiles)
+        await self._add(of_profile(stores))
         # These are taken at the same moment as the ledger's copy.
         sandboxes, subjects = list(stores.sandboxes), list(stores.snapshots)
         pools = [pool for pool in stores.pools if not pool.deleting]

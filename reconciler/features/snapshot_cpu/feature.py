@@ -3,6 +3,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from reconciler.features.snapshot_cpu import gates, marks
 from reconciler.features.snapshot_cpu.admission import Judge
 from reconciler.features.snapshot_cpu.classmap.controller import ClassMapReconciler
+from reconciler.features.snapshot_cpu.gate_watch import GateWatch
 from reconciler.features.snapshot_cpu.gates import Gates
 from reconciler.features.snapshot_cpu.node.controller import NodeReconciler
 from reconciler.features.snapshot_cpu.pod.controller import PodReconciler
@@ -27,7 +28,8 @@ class SnapshotCpu(Feature[SnapshotSettings]):
     def __init__(self, settings: SnapshotSettings, ctx: Context) -> None:
         super().__init__(settings, ctx)
         self._stores = Stores(settings, ctx)
-        ClassMapReconciler(self._stores, ctx)
+        self._gates = GateWatch(ctx)
+        self._class_map = ClassMapReconciler(self._stores, ctx)
         NodeReconciler(self._stores, ctx)
         PodReconciler(self._stores, ctx, settings.reassert)
 
@@ -37,7 +39,7 @@ class SnapshotCpu(Feature[SnapshotSettings]):
         yield Right(PODS, ("patch",), "status")
         yield Right(CONFIG_MAPS, READ, namespace=self.ctx.namespace)
         for resource in (VALIDATING_WEBHOOKS, gates.POLICIES, gates.BINDINGS):
-            yield Right(resource, ("list",))
+            yield Right(resource, ("list", "watch"))
 
     def scope(self) -> str:
         named = (f"{node}={value}" for node, value in self.settings.by_variable.items())
@@ -55,15 +57,25 @@ class SnapshotCpu(Feature[SnapshotSettings]):
         return found.left_open(self._stores.nodes, self._stores.classes, self._stores.class_map_key)
 
     async def explain(self) -> Iterable[Finding]:
-        found = list(await super().explain())
+        return [*await super().explain(), *await self._unenforced()]
+
+    async def recall(self) -> Iterable[Finding]:
+        return [*self.ctx.last_plans.findings(), *await self._unenforced()]
+
+    async def lead(self) -> None:
+        if self.settings.by_variable:  # No event tells of a Node that a variable names in vain.
+            self._class_map.controller.wake(self._stores.class_map_key)
+        await self._gates.run()
+
+    async def _unenforced(self) -> list[Finding]:
         if not self._classified():
-            return found
+            return []
         try:
-            left_open = self._left_open(await Gates.read(self.ctx.api))
+            left_open = self._left_open(await self._gates.read())
         except errors.Failure as error:
             advice = "run `reconciler check`"
-            return [*found, Finding(None, State.UNKNOWN, "GatesUnknown", str(error), advice=advice)]
-        return found + [
+            return [Finding(None, State.UNKNOWN, "GatesUnknown", str(error), advice=advice)]
+        return [
             Finding(
                 node.ref, State.WARNING, "NotEnforced", gates.NOT_ENFORCED, advice=gates.ENFORCE
             )

@@ -19,7 +19,7 @@ BINDINGS = Resource(
     _GROUP, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", False
 )
 # By label, since an overlay may prefix their names.
-_OURS = Selector.of({PREFIX + "gate": "snapshot-cpu"})
+OURS = Selector.of({PREFIX + "gate": "snapshot-cpu"})
 
 NOT_ENFORCED = "not enforced: a pinned create or a wake of another class is reported, not refused"
 ENFORCE = (
@@ -60,6 +60,10 @@ class PolicyBinding(Object, frozen=True):
     spec: BindingSpec = BindingSpec()
 
 
+VIEWS: tuple[type[Object], ...] = (WebhookConfiguration, metadata_view(POLICIES), PolicyBinding)
+"""In the order of the arguments of `Gates.of`."""
+
+
 @attrs.frozen
 class Gates:
     webhooks: tuple[Webhook, ...] = ()
@@ -68,16 +72,27 @@ class Gates:
 
     @classmethod
     async def read(cls, api: Client) -> Self:
-        configurations = await api.list_if_served(WebhookConfiguration, _OURS)
-        # Policies came with Kubernetes 1.30.
-        policies = {each.name for each in await api.list_if_served(metadata_view(POLICIES), _OURS)}
+        return cls.of(
+            await api.list_if_served(WebhookConfiguration, OURS),
+            # Policies came with Kubernetes 1.30.
+            await api.list_if_served(metadata_view(POLICIES), OURS),
+            await api.list_if_served(PolicyBinding, OURS),
+        )
+
+    @classmethod
+    def of(
+        cls,
+        configurations: Iterable[WebhookConfiguration],
+        policies: Iterable[Object],
+        bindings: Iterable[PolicyBinding],
+    ) -> Self:
+        names = {each.name for each in policies}
         return cls(
             tuple(webhook for each in configurations for webhook in each.webhooks),
             frozenset(
                 Key(binding.spec.param_ref.namespace, binding.spec.param_ref.name)
-                for binding in await api.list_if_served(PolicyBinding, _OURS)
-                if binding.spec.policy_name in policies
-                and "Deny" in binding.spec.validation_actions
+                for binding in bindings
+                if binding.spec.policy_name in names and "Deny" in binding.spec.validation_actions
             ),
         )
 

@@ -96,6 +96,9 @@ class Teardown(Feature[TeardownSettings]):
             )
         return found
 
+    async def recall(self) -> Iterable[Finding]:
+        return self.ctx.last_plans.findings()
+
     async def lead(self) -> None:
         # No store shows the bundle's files, or a hand edit to what it applied.
         while self.settings.bundle:

@@ -203,7 +203,8 @@ async def test_an_image_that_never_joins_pauses_the_roll_across_a_restart(
 ):
     await fleet_of(fleet, 2, budgets=[{"nodes": "1"}])
     broken = fleet.project.add_image("Talos v1.10.0", joins=False)
-    service = await start("standalone", REGISTRATION_TIMEOUT="2s")
+    env = {"RECONCILER_FINDINGS_PERIOD": "200ms"}
+    service = await start("standalone", REGISTRATION_TIMEOUT="2s", env=env)
     await fleet.edit_class(imageSelector=NEXT)
 
     async def is_paused():
@@ -222,6 +223,7 @@ async def test_an_image_that_never_joins_pauses_the_roll_across_a_restart(
     assert len(fleet.api.sent("POST /servers")) == len(roll["failed"]) == 3
     await reaches(kube, "NodePool", "workers", "NodeRegistrationHealthy", "RegistrationFailed")
     await eventually(lambda: kube.events(name="workers", reason="RollPaused"))
+    await eventually(lambda: service.metric("reconciler_findings", reason="RollPaused"))
 
     status = (await view(service, "status", "-o", "json")).json()["features"][0]
     assert {("workers", "RollPaused"), ("n1", "RollHeld")} <= {

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from reconciler.features.snapshot_cpu.classmap import decisions
 from reconciler.features.snapshot_cpu.classmap.decisions import Snapshot
 from reconciler.features.snapshot_cpu.stores import Stores
+from reconciler.features.snapshot_cpu.views import Node
 from reconciler.kube.objects import Key
 from reconciler.loop.context import Context
 from reconciler.loop.reconciler import Reconciler
@@ -17,7 +18,13 @@ class ClassMapReconciler(Reconciler[Snapshot]):
         super().__init__(ctx, "snapshot_cpu_classes", "ConfigMap")
         self._stores = stores
         self.controller.watch(stores.class_maps)
-        self.controller.needs(stores.nodes)
+        # An entry that names no Node is a finding, so a Node matters only as it comes or goes.
+        self.controller.watch(stores.nodes, self._if_named, when=lambda _old, _new: False)
+
+    def _if_named(self, node: Node) -> Iterable[Key]:
+        classes = self._stores.classes
+        named = node.name in classes.by_config_map or node.name in classes.by_variable
+        return self.keys() if named else ()
 
     def keys(self) -> Iterable[Key]:
         return [self._stores.class_map_key]

@@ -1,0 +1,47 @@
+"""The findings of each key's last pass, so that counting them takes no decision and no request."""
+
+from collections.abc import Collection, Sequence
+from contextvars import ContextVar
+
+import attrs
+
+from reconciler.loop.blocked import Work
+from reconciler.loop.findings import Finding
+from reconciler.loop.plan import Plan
+from reconciler.loop.steps import Step
+
+noted: ContextVar[list[Finding] | None] = ContextVar("noted", default=None)
+"""What the running pass has found beside its plan."""
+
+
+def note(finding: Finding) -> None:
+    """Count this until the running pass's key is decided again. Outside a pass it does nothing."""
+    if (found := noted.get()) is not None and finding not in found:
+        found.append(finding)
+
+
+def outstanding(plan: Plan, done: Collection[Step]) -> Sequence[Finding]:
+    """What `status` would still say of a plan, now that these steps have been taken."""
+    # A step that stores nothing stays, since those after it may be waiting for its blocker.
+    left = [step for step in plan.steps if not (step.effect and step in done)]
+    if not (plan.paused or any(step.effect for step in left)):
+        return plan.findings
+    # There can be a finding for each of thousands of pods, and those need no rendering.
+    unfinished = attrs.evolve(plan, steps=left, findings=(), reported_on=plan.owner)
+    return [*unfinished.render(), *plan.findings]
+
+
+class LastPlans:
+    """One for each feature. A key with nothing to say has no entry."""
+
+    def __init__(self) -> None:
+        self._findings: dict[Work, Sequence[Finding]] = {}
+
+    def keep(self, work: Work, findings: Sequence[Finding]) -> None:
+        if findings:
+            self._findings[work] = findings
+        else:
+            self._findings.pop(work, None)
+
+    def findings(self) -> list[Finding]:
+        return [finding for found in self._findings.values() for finding in found]
