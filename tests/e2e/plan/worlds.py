@@ -406,24 +406,32 @@ class Hetzner(World):
             )
 
     async def is_quiet(self):
-        budgets = await self.kube.list("PodDisruptionBudget")
-        seen = all(
-            b["status"].get("observedGeneration") == b["metadata"]["generation"] for b in budgets
-        )
-        return seen and await super().is_quiet()
+        """The application's pods run if they can, and its budget has counted them."""
+        pods, nodes = await self.kube.list("Pod"), await self.kube.list("Node")
+        ready = sum(map(hetzner.is_ready, pods))
+        room = any(not hetzner.is_tainted(each) for each in nodes)
+        placed = sum("nodeName" in each["spec"] for each in pods)
+        if (
+            len(pods) != 2
+            or any(map(hetzner.is_deleting, pods))
+            or ready != (2 if room else placed)
+        ):
+            return False
+        for budget in await self.kube.list("PodDisruptionBudget"):
+            status = budget["status"].get("observedGeneration"), budget["status"]["currentHealthy"]
+            if status != (budget["metadata"]["generation"], ready):
+                return False
+        return await super().is_quiet()
 
     def is_passing(self, finding, everything):
-        if any(f["effect"] == "delete" and "disruption budget" in f["message"] for f in everything):
-            # A drain is stuck, and asks again and again. Other claims must have come as far.
-            stuck = any(
-                subject(f) == subject(finding) and "disruption budget" in f["message"]
-                for f in everything
-            )
-            return finding["kind"] == "NodeClaim" and finding["effect"] == "delete" and not stuck
-        return super().is_passing(finding, everything) or (
-            finding["effect"] == "replace"
-            and not any(f["state"] in ("held", "paused", "invalid") for f in everything)
-        )
+        drains = (each for each in everything if each["reason"] == "Draining")
+        stuck = {subject(each) for each in drains if "allows no disruption" in each["message"]}
+        if stuck and finding["state"] == "waiting":
+            behind = finding["reason"] in ("Budget", "Canary", "PodDisruptionBudget")
+            return not (behind or finding["kind"] == "Pod" or subject(finding) in stuck)
+        blocked = stuck or any(f["state"] in ("held", "paused", "invalid") for f in everything)
+        rolling = finding["effect"] == "replace" and not blocked
+        return rolling or super().is_passing(finding, everything)
 
     def generated(self, name):
         return "NodeClaim"
