@@ -152,7 +152,9 @@ class Trial:
     def compare(self, plan, real, standing, known, story):
         story += f"\nstatus: {json.dumps(standing)}"
         said = self.world.predicted(plan["findings"])
-        assert not real - said, f"missed {real - said}: {story}"
+        # An earlier edit began these deletions. A drain ends whenever the scheduler finds room.
+        begun = self.world.predicted([f for f in self.standing if f["reason"] == "Draining"])
+        assert not real - said - begun, f"missed {real - said - begun}: {story}"
         blocked = self.world.predicted(standing)
         assert not said - real - blocked, f"invented {said - real - blocked}: {story}"
 
