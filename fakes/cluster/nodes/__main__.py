@@ -10,7 +10,7 @@ from pathlib import Path
 from fakes.cluster import binaries
 from fakes.cluster.nodes import namespaces, supplies
 
-_PASSED_ON = ("UPSTREAM_CRDS", "TERM", "COLUMNS")
+_PASSED_ON = ("TERM", "COLUMNS")
 
 
 def main(arguments: list[str]) -> int:
@@ -32,7 +32,9 @@ def main(arguments: list[str]) -> int:
         supplies.ARCHIVES: os.pathsep.join(map(str, supplies.archives())),
     }
     reading = [supplies.ROOT, cache, Path(sys.prefix), Path(sys.base_prefix)]
-    reading += [Path(env["UPSTREAM_CRDS"])] if env.get("UPSTREAM_CRDS") else []
+    if upstream := os.environ.get("UPSTREAM_CRDS"):
+        reading.append(Path(upstream).resolve())
+        env["UPSTREAM_CRDS"] = str(reading[-1])
     os.chdir(supplies.ROOT)
     # With no path among the arguments, pytest takes `testpaths`.
     pytest = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-otestpaths=tests/nodes"]

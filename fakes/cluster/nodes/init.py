@@ -18,9 +18,16 @@ def closed_ancestor(folder: Path) -> Path | None:
     return next((up for up in folder.parents[::-1] if not up.stat().st_mode & stat.S_IXOTH), None)
 
 
-def prepare(reading: list[Path]) -> None:
+def readable_parts(folder: Path) -> list[Path]:
+    """A private folder, such as one from `mktemp -d`, is shown entry by entry."""
+    is_open = folder.stat().st_mode & stat.S_IXOTH
+    return [folder] if is_open else [each for each in folder.iterdir() if each.exists()]
+
+
+def prepare(folders: list[Path]) -> None:
+    reading = [part for folder in folders for part in readable_parts(folder)]
     # Opened while we are still the user who can reach them.
-    opened = {folder: os.open(folder, os.O_PATH) for folder in reading}
+    opened = {path: os.open(path, os.O_PATH) for path in reading}
     covered = {Path("/tmp"), Path("/run"), *filter(None, map(closed_ancestor, reading))}
     resolver = Path("/etc/resolv.conf").resolve()  # systemd keeps it in /run.
     nameservers = resolver.read_text() if resolver.exists() else ""
@@ -33,10 +40,12 @@ def prepare(reading: list[Path]) -> None:
     for folder in sorted(covered):
         folder.mkdir(parents=True, exist_ok=True)
         mount("-t", "tmpfs", "tmpfs", folder)
-    for folder, handle in sorted(opened.items()):
-        if covered.intersection(folder.parents):
-            folder.mkdir(parents=True, exist_ok=True)
-            mount("--no-canonicalize", "--rbind", f"/proc/self/fd/{handle}", folder, keep=(handle,))
+    for path, handle in sorted(opened.items()):
+        if covered.intersection(path.parents):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if not path.exists():
+                path.mkdir() if stat.S_ISDIR(os.fstat(handle).st_mode) else path.touch()
+            mount("--no-canonicalize", "--rbind", f"/proc/self/fd/{handle}", path, keep=(handle,))
     if resolver.is_relative_to("/run"):
         resolver.parent.mkdir(parents=True, exist_ok=True)
         resolver.write_text(nameservers)
