@@ -81,6 +81,11 @@ class Edits:
                 self._note(
                     features, Finding(ref, State.UNKNOWN, "MergeUnknown", message, None, _SAY_HOW)
                 )
+        if merged.emptied:
+            message = f"a server-side apply may fail, since it leaves {some(merged.emptied)} empty"
+            advice = "remove that mapping from the manifest, or keep a field in it"
+            finding = Finding(ref, State.UNKNOWN, "MergeUnknown", message, advice=advice)
+            self._note(overlay.watchers(ref), finding)
         if merged.conflicts:
             message = f"{merged.method} is refused unless forced: {some(merged.conflicts)}"
             advice = "pass --server-side and --field-manager, and --force-conflicts if you force"

@@ -9,7 +9,14 @@ import attrs
 
 from reconciler.commands import access
 from reconciler.commands.plan.inputs import Inputs, Source
-from reconciler.commands.plan.merging import client_side, local, methods, openapi, validation
+from reconciler.commands.plan.merging import (
+    client_side,
+    local,
+    methods,
+    openapi,
+    server_side,
+    validation,
+)
 from reconciler.commands.plan.merging.local import Edit
 from reconciler.commands.plan.merging.methods import Method
 from reconciler.kube import errors
@@ -56,6 +63,8 @@ class Merged:
     doubts: list[Doubt]
     conflicts: list[str]
     """Those that refuse the apply unless it is forced, when we cannot tell whether it is."""
+    emptied: list[str]
+    """The mappings over which a server-side apply may fail, where no dry run has shown it."""
     may_conflict: bool
     """Nothing shows how it is applied, and a server-side apply would have to be forced."""
 
@@ -105,7 +114,10 @@ class Merger:
             because = str(cause)
         others = edit.alternatives(possible) if edit.live else ()
         assumed = method.inferred and edit.live is not None and not methods.is_applied(edit.live)
+        unproven = method.style == "server-side" and (because or edit.takes_over(method))
+        emptied = server_side.emptied(edit.live, merged) if edit.ref.resource.custom else ()
         return Merged(
+            emptied=sorted(emptied) if unproven else [],
             may_conflict=assumed and any(edit.conflicts(Method("server-side", methods.KUBECTL))),
             live=edit.live,
             result=result,
@@ -122,12 +134,12 @@ class Merger:
             await self._require_namespace(ref.key.namespace)
         if self._where == "local" or hindrance:
             raise _CannotAsk(hindrance or "--merge local")
-        server_side = method.style == "server-side"
-        for verb in ("create",) * (live is None) + ("patch",) * (server_side or live is not None):
+        applies = method.style == "server-side"
+        for verb in ("create",) * (live is None) + ("patch",) * (applies or live is not None):
             if not await self._may(verb, ref):
                 raise _CannotAsk(f"you may not {verb} {ref.resource.plural}")
         try:
-            if server_side:
+            if applies:
                 sent, force = edit.sent(method), method.force is not False
                 result = await api.dry_run(ref, sent, Patch.APPLY, method.manager, force=force)
                 if not edit.takes_over(method):

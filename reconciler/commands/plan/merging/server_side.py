@@ -39,3 +39,12 @@ def conflicts(
         if part in have and part in theirs:
             inner = schema_of(schema, part)
             yield from conflicts(inner, have[part], want[part], theirs[part], (*path, part[2:]))
+
+
+def emptied(live: Any, merged: Any, path: Path = ()) -> Iterator[str]:
+    """The mappings that lose their last field. 1.34 makes such a one null, which a CRD refuses."""
+    if isinstance(live, dict) and isinstance(merged, dict):
+        if live and not merged:
+            yield dotted(path)
+        for name in live.keys() & merged.keys() - (set() if path else {"metadata"}):
+            yield from emptied(live[name], merged[name], (*path, name))
