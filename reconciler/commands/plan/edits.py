@@ -15,7 +15,6 @@ from reconciler.commands.plan.merging.methods import Method
 from reconciler.commands.plan.overlay import Overlay, Unreadable
 from reconciler.commands.session import Session
 from reconciler.kube import errors
-from reconciler.kube.kinds import SECRETS
 from reconciler.kube.manifests import BadManifest
 from reconciler.kube.objects import Object, Ref, metadata_view
 from reconciler.loop.findings import Effect, Finding, State
@@ -105,11 +104,7 @@ class Edits:
         deleted: list[Object] = []
         for ref in refs:
             try:
-                live = (
-                    None
-                    if ref.resource == SECRETS
-                    else await self._session.runtime.api.get_json(*ref)
-                )
+                live = await self._session.runtime.api.get_json(*ref)
             except errors.KindAbsent:
                 continue
             except errors.Forbidden as error:
@@ -120,7 +115,12 @@ class Edits:
             elif live:
                 self.actions[ref] = Action("deleted")
                 deleted.append(msgspec.convert(live, metadata_view(ref.resource)))
-        watched = await garbage.read_watched(self._session) if deleted else ()
+        if not deleted:
+            return
+        for name, feature in self._session.runtime.features.items():
+            if any(store.blocker for store in feature.ctx.stores):
+                self.overlay.touched.add(name)  # What it cannot list may go with them.
+        watched = await garbage.read_watched(self._session)
         for each in deleted:
             self._remove(each)
         for each, owner, at_once in garbage.dependents(deleted, watched):

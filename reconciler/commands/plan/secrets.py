@@ -28,7 +28,7 @@ def find(sources: Iterable[Source], namespace: str) -> Iterator[tuple[Ref, Sourc
 def is_encrypted(source: Source) -> bool:
     """By SOPS, or as one of the stand-ins."""
     return (source.group, source.kind) in _STAND_INS or (
-        b"ENC[" in source.json and "sops" in source.body
+        b"ENC[" in source.json and (source.kind == SECRETS.kind or "sops" in source.body)
     )
 
 

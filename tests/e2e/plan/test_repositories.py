@@ -6,6 +6,7 @@ import json
 import pytest
 
 from fakes.cluster.install import NAMESPACE
+from fakes.proxy import FaultProxy
 from fakes.waiting import eventually
 from tests.e2e.hetzner.builders import settled
 from tests.e2e.policy_hold import builders as policy_hold
@@ -159,9 +160,22 @@ async def test_user_data_in_the_input_counts_and_is_never_shown(fleet, start, re
         (secret(data={"k": "hunter2!"}), 2),
         (secret(stringData={"other": "hunter2"}), 2),
         (sops, 2),
+        (secret(stringData={"k": "ENC[AES256_GCM,data:aa]"}), 2),
         (sealed, 2),
     ):
         result = await repository.plan([given], "--max-replacements=0", role="admin")
         assert result.code == code, result
         assert not any(word in json.dumps(result) for word in ("hunter2", encoded))
     assert (await repository.plan([sops], "--max-replacements=0", base=[sops])).code == 0
+
+
+async def test_a_deletion_is_unknown_to_a_feature_that_cannot_list(plane, namespace, start_service):
+    space = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
+    async with FaultProxy(plane) as proxy:
+        service = await start_service("sandboxes", server=proxy.url, start=False)
+        (service.log.parent / "base.json").write_text(json.dumps(space))
+        (service.log.parent / "empty").mkdir()
+        with proxy.on(resource="pods").answer(403, times=None):
+            flags = ("-f", "empty", "--base", "base.json", "--max-disruptions=0")
+            result = await service.cli("plan", *flags, token=plane.token)
+    assert (result.code, "evidence is missing" in result.stderr) == (2, True), result
