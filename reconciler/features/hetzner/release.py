@@ -1,7 +1,6 @@
 """What either mode leaves on objects, for `reconciler release`."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from reconciler.features.hetzner import keys
 from reconciler.features.hetzner.marks import successor, unmarked, untainted
@@ -36,20 +35,25 @@ class _Class(Object, frozen=True):
 async def find(api: Client) -> list[Mark]:
     claims = [claim for claim in await api.list_if_served(Claim) if claim.ours]
     pools = await api.list_if_served(Pool)
-    found = [mark for claim in claims for mark in _on_claim(claim)]
-    found += [
+    on_claims = [mark for claim in claims for mark in _on_claim(claim)]
+    found = [
         mark for pool in pools for mark in _annotations(pool, keys.ROLL, keys.PROVEN, keys.LAUNCHES)
     ]
     found += [mark for pool in pools for mark in _progress(pool, pool.status.conditions)]
     for node_class in await api.list_if_served(_Class):
         found += _progress(node_class, node_class.status.conditions)
-    # Companion mode has no right to Nodes, and has left nothing on them.
-    with suppress(errors.Forbidden):
-        for node in await api.list_if_served(Node, Selector.parse(keys.CLASS)):
-            if keys.TAINTED in node.annotations:
-                found.append(Mark(node, f"taint {keys.DISRUPTED['key']}", untainted(node)))
-            found += _finalizer(node)
-    return found
+    try:
+        nodes = await api.list_if_served(Node, Selector.parse(keys.CLASS))
+    except errors.Forbidden:
+        # Companion mode has no right to Nodes, and marks neither them nor pools and classes.
+        if found:
+            raise
+        nodes = ()
+    for node in nodes:
+        if keys.TAINTED in node.annotations:
+            found.append(Mark(node, f"taint {keys.DISRUPTED['key']}", untainted(node)))
+        found += _finalizer(node)
+    return [*on_claims, *found]
 
 
 async def ties(api: Client) -> list[Mark]:
