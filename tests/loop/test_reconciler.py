@@ -306,9 +306,14 @@ async def test_objects_that_somebody_else_keeps_deleting_are_created_slowly(wire
             if each["metadata"].get("generateName"):
                 await wire.kube.delete("ConfigMap", each["metadata"]["name"], wire.namespace)
 
+    def decide(owner, store):
+        # A pass can come between the event of a create and that of its deletion.
+        present = any(each.name.startswith("new-") for each in store)
+        return Plan(subjects=[owner], steps=[] if present else [create(wire)])
+
     creates = wire.proxy.on(method="POST", resource="configmaps")
     creates.after_write(delete_them, times=None)
-    _, shown = await started(wire, lambda owner, _: Plan(subjects=[owner], steps=[create(wire)]))
+    _, shown = await started(wire, decide)
     await becomes(shown, [("held", "WriteLoop"), ("waiting", "Test")])
     assert len(creates.requests) <= 3
 

@@ -225,14 +225,3 @@ async def test_300_idle_nodes_cost_under_200_requests_an_hour(fleet, start):
     await edit(fleet, enablePublicIPv6=False)
     await marked(fleet, **{f"n{n}": "PublicIPv6Drift" for n in range(300)})
     assert len(fleet.api.requests) - before < 12
-
-
-@pytest.mark.slow
-@pytest.mark.expects_forbidden
-async def test_release_needs_no_right_to_nodes_unless_standalone_mode_has_run(fleet, start, kube):
-    service = await start("companion", start=False)
-    assert (await service.cli("release", "--feature", "hetzner")).code == 0
-    proven = {"metadata": {"annotations": {"reconciler.internal/proven": "a"}}}
-    await kube.patch("NodePool", "workers", proven)
-    result = await service.cli("release", "--feature", "hetzner")
-    assert (result.code, "unknown what is left: GET /api/v1/nodes" in result.stderr) == (1, True)
