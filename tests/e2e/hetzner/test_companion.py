@@ -51,6 +51,7 @@ async def marked(fleet, **expected):
     await until_passes(check)
 
 
+@pytest.mark.slow
 async def test_all_nine_checks_mark_and_mending_unmarks(fleet, start, plane, kube):
     project, firewall = fleet.project, fleet.project.add_firewall()
     await edit(fleet, firewallIDs=[firewall], labels={"team": "a"})
@@ -209,6 +210,7 @@ async def test_check_tests_the_token_and_the_cluster_name(fleet, start):
     assert "set HCLOUD_TOKEN" in none.stdout
 
 
+@pytest.mark.slow
 async def test_300_idle_nodes_cost_under_200_requests_an_hour(fleet, start):
     await inherit(fleet, 300, node=False)
     await fleet.resolve(fleet.project.add_image("Talos v1.9.6").id)

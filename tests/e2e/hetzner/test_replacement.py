@@ -59,6 +59,7 @@ async def fleet_of(fleet, count, budgets=({"nodes": "100%"},), **pool):
     await inherit(fleet, count)
 
 
+@pytest.mark.slow
 async def test_an_image_edit_replaces_twelve_nodes_within_budget_and_pdb(
     fleet, start, kube, namespace, plane
 ):
@@ -198,6 +199,7 @@ async def _equals(read, value):
     return await read() == value
 
 
+@pytest.mark.slow
 async def test_an_image_that_never_joins_pauses_the_roll_across_a_restart(
     fleet, start, kube, plane
 ):
@@ -322,6 +324,7 @@ async def test_a_dynamic_pool_keeps_sizes_and_reports_a_lost_node(fleet, start, 
     await eventually(lambda: kube.events(name="workers", reason="NodeLost"))
 
 
+@pytest.mark.slow
 async def test_300_idle_nodes_cost_under_200_requests_an_hour_and_a_replacement_15(fleet, start):
     security = {
         "firewallIDs": [fleet.project.add_firewall()],

@@ -46,6 +46,7 @@ def writes_by_object(service, mark):
     return Counter((w.resource, w.name) for w in service.writes(mark) if w.resource != "events")
 
 
+@pytest.mark.slow
 async def test_a_warm_pool_delivers_within_the_write_budget(plane, site, executors, start_service):
     # A path that waited for the next poll of an executor would never end.
     service = await start_service("sandboxes", env={"RECONCILER_SANDBOXES_TASK_POLL": "1h"})

@@ -96,6 +96,7 @@ async def readiness(kube):
     return ready["status"], ready["reason"], status["configApplied"]
 
 
+@pytest.mark.slow
 async def test_old_pods_keep_their_rights_to_the_end_and_then_the_new_ones_start(
     plane, kube, kubelet, bundle, install
 ):
@@ -309,6 +310,7 @@ async def test_an_install_by_another_deployer_is_taken_over_with_its_api_service
         await gone(kube, "APIService", name)
 
 
+@pytest.mark.slow
 async def test_a_move_survives_being_killed_after_every_fourth_write(plane, kube, kubelet, install):
     async with FaultProxy(plane) as proxy:
         service = await install(server=proxy.url)
