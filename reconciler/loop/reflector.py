@@ -36,11 +36,11 @@ class WatchState(enum.Enum):
     """Every state but WATCHING lists next, and a list that succeeds leads to WATCHING."""
 
     SYNCING = enum.auto()
-    """The stores are empty or may lack writes, so controllers wait. At start, and on `relist`."""
+    """The stores may lack writes, so controllers wait: at start, after an outage, on `relist`."""
     WATCHING = enum.auto()
     """The stores follow a watch. One that ends or is cut resumes from the cache's version."""
     RESYNCING = enum.auto()
-    """After an expired version, an outage or the resync period. Controllers carry on meanwhile."""
+    """After an expired version or the resync period. Controllers carry on meanwhile."""
     ABSENT = enum.auto()
     """The server does not serve the kind. Controllers wait, and we poll for its CRD."""
 
@@ -136,8 +136,10 @@ class Reflector:
             self.report(error)
             await asyncio.sleep(_ABSENT_POLL_SECONDS)
         except Exception as error:
-            if _is_outage(error):
-                self._abandon_watch()
+            if _is_outage(error) and self.synced:
+                # Each kind comes back in its own time. A controller must not compare one that is
+                # from before a restore with one that is from after it.
+                self.state = WatchState.SYNCING
             await self._back_off(error)
 
     async def load(self) -> None:

@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from reconciler.commands.plan.merging import fields, local, methods, openapi
+from reconciler.commands.plan.merging import fields, local, methods, openapi, server_side
 from reconciler.commands.plan.merging.methods import Method
 from reconciler.features.hetzner.scheduling.views import PDBS
 from reconciler.features.hetzner.views import POOLS
@@ -149,6 +149,8 @@ async def test_each_merge_is_the_real_one(plane, kube, crds, resource, styles):
             with pytest.raises(RuntimeError, match="conflict"):
                 plane.kubectl(*arguments, stdin=json.dumps(manifest))
             continue
+        if flags and resource.custom and any(server_side.emptied(live, edit.merged(method))):
+            continue  # The server may refuse this, and `plan` says that it cannot tell.
         plane.kubectl(*arguments, stdin=json.dumps(manifest))
         real = await kube.get(resource.kind, "x", ref.key.namespace or None)
         differing = list(fields.differences(essence(ref, ours), essence(ref, real)))

@@ -290,7 +290,8 @@ async def test_an_outage_is_followed_by_a_list_since_it_may_have_been_a_restore(
         wire.watches.cut()
     (only,) = wire.ctx.informers
     await eventually(lambda: only.problem)
-    assert store.blocker is None
+    # Until that list, its controllers wait: another kind may already show the restored state.
+    assert (store.blocker is not None) == (lists == 2)
     if fault == "unreachable":
         await wire.proxy.up()
     await wire.put("a", n="2")

@@ -26,6 +26,11 @@ async def test_a_namespace_with_a_stalled_webhook_holds_up_no_other_namespace_or
         for number in range(12):  # More than there are workers.
             await Site(kube, namespace).add_pool(f"p{number}", buffer=(300, 300), size=(0, 300))
         await eventually(lambda: len(held) >= 48)
+        # As the webhook stalls, the server may keep even a read of a Lease waiting. The service
+        # then stands back and lists again, so measure once it is at work.
+        probe = Site(kube, await create_namespace(kube))
+        await probe.add_pool("p", buffer=(1, 1))
+        await eventually(probe.pods)
 
         mark = plane.audit.mark()
         await kube.create(policy("web", namespace))

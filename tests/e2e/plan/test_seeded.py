@@ -37,4 +37,4 @@ async def test_what_plan_says_is_what_happens(
         for _ in range(EDITS or 6):
             await trial.step()
     print("tally", dict(trial.tally), "unknown:", dict(trial.unknowns))
-    assert trial.tally["unknown"] < trial.tally["edits"] / 2
+    assert trial.not_compared < trial.tally["edits"] / 2

@@ -40,6 +40,7 @@ class Trial:
         self.kube, self.plane = world.kube, world.kube.plane
         self.chosen = random.Random(f"{type(world).__name__} {style} {world.seed}")
         self.tally, self.unknowns = Counter(), Counter()
+        self.not_compared = 0
         self.repository = {name_of(each): each for each in world.initial()}
 
     async def begin(self):
@@ -82,6 +83,7 @@ class Trial:
         # That a viewer cannot see which Secrets a teardown deletes excuses nothing else.
         if any(each["kind"] != "Secret" for each in unknown):
             self.tally["unknown"] += 1
+            self.not_compared += 1
         elif plan and "conflict" in refusal and any("unless forced" in n for n in plan["notes"]):
             self.tally["not asked"] += 1
         elif refusal and plan:
