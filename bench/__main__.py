@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from bench import all_features, fit, hypervisors, isolation, rest, sandboxes, startup
+from bench import all_features, fit, hypervisors, isolation, latency, rest, sandboxes, startup
 
 _nodes = click.option("--nodes", default=5000, show_default=True)
 _rounds = click.option("--rounds", default=5, show_default=True, help="Figures are medians.")
@@ -63,6 +63,14 @@ def _all_features(nodes: int, pods: int, churn: float) -> None:
 @_against
 def _sandboxes(sizes: tuple[int, ...], rounds: int, against: str | None) -> None:
     uvloop.run(sandboxes.run(sizes, rounds, against))
+
+
+@main.command("latency", help=latency.__doc__)
+@click.option("--rate", "rates", multiple=True, default=(10, 50), show_default=True)
+@click.option("--sandboxes", "count", default=500, show_default=True, type=click.IntRange(min=2))
+@_against
+def _latency(rates: tuple[int, ...], count: int, against: str | None) -> None:
+    uvloop.run(latency.run(rates, count, against))
 
 
 @main.command("fit", help=fit.__doc__)

@@ -3,11 +3,14 @@
 import itertools
 import time
 
+from bench.contenders import prepared
 from bench.rig import MIB, Rig, cpu, quiet, rig, table
 from fakes import everything
 from fakes.cluster.fleet import AGGREGATES, heartbeat, in_parallel, node_name, unrelated_pod
 from fakes.cluster.install import create_namespace
+from fakes.cluster.service import Service
 from fakes.hetzner import FakeHetzner
+from fakes.proxy import FaultProxy, Request
 
 _NAMESPACE = "unrelated"
 _SAMPLES = 10
@@ -25,6 +28,24 @@ async def _turn(fleet: Rig, number: int, pods: int) -> None:
         await kube.patch("Node", node_name(number // 5 % fleet.nodes), edit)
 
 
+def _searches(request: Request) -> bool:
+    """A list of one name is a lookup, which no number of objects slows down."""
+    fields = request.query.get("fieldSelector", "")
+    by_field = bool(fields) and "metadata.name=" not in fields
+    return request.list and ("labelSelector" in request.query or by_field)
+
+
+async def _come_to_rest(service: Service) -> None:
+    started = time.perf_counter()
+    await service.restart(wait=False)
+    await service.ready(timeout=3600)
+    ready = time.perf_counter() - started
+    await service.idle(timeout=3600)
+    used = await quiet(service)
+    print(f"Ready after {ready:.1f} s; at rest after {used:.1f} s of CPU.")
+    print(f"At rest: {service.rss() / MIB:.0f} MiB.", flush=True)
+
+
 async def run(nodes: int, pods: int, churn: float) -> None:
     async with rig(nodes, *everything.CRDS) as fleet, FakeHetzner() as hetzner:
         print(f"creating {pods} Pods ...", flush=True)
@@ -33,15 +54,8 @@ async def run(nodes: int, pods: int, churn: float) -> None:
             fleet.kube.create(unrelated_pod(number, nodes, _NAMESPACE)) for number in range(pods)
         )
         env = everything.environment(hetzner)
-        service = await fleet.services(*everything.COMPONENTS, env=env, start=False)
-        started = time.perf_counter()
-        await service.start(wait=False)
-        await service.ready(timeout=3600)
-        ready = time.perf_counter() - started
-        await service.idle(timeout=3600)
-        used = await quiet(service)
-        print(f"Ready after {ready:.1f} s; at rest after {used:.1f} s of CPU.")
-        print(f"At rest: {service.rss() / MIB:.0f} MiB.", flush=True)
+        service = await prepared(fleet.services, *everything.COMPONENTS, env=env)
+        await _come_to_rest(service)
 
         turns, rows = itertools.count(), []
         for sample in range(1, _SAMPLES + 1) if churn else ():
@@ -54,3 +68,12 @@ async def run(nodes: int, pods: int, churn: float) -> None:
             rows.append((seconds, batch[-1] + 1, f"{service.rss() / MIB:.1f}", f"{used:.0%}"))
         table(("Seconds of churn", "Pods replaced", "Memory (MiB)", "CPU"), rows)
         print(f"\nPeak: {service.rss(peak=True) / MIB:.0f} MiB.")
+        service.kill()
+
+        print("Again, behind a proxy that times out every list with a selector:", flush=True)
+        async with FaultProxy(fleet.kube.plane) as proxy:
+            timeouts = proxy.on(_searches).answer(504, times=None)
+            await _come_to_rest(
+                await prepared(fleet.services, *everything.COMPONENTS, env=env, server=proxy.url)
+            )
+            print(f"{timeouts.fired} lists timed out.")

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping
 from pathlib import Path
 
-from bench.earlier import contenders
+from bench.contenders import contenders, prepared
 from bench.rig import MIB, Rig, compare, cpu, quiet, rig
 from fakes.cluster.fleet import heartbeat, in_parallel
 from fakes.cluster.service import Service
@@ -61,7 +61,7 @@ async def run(nodes: int, rounds: int, against: str | None) -> None:
 async def run_beside_kopf(kopf: Path, nodes: int, rounds: int) -> None:
     async with rig(nodes, "hypervisor") as fleet:
         plane = fleet.kube.plane
-        ours = await fleet.services("hypervisors", start=False)
+        ours = await prepared(fleet.services, "hypervisors")
         job = Path(__file__).with_name("kopf_job.py")
         theirs = await fleet.services(
             "hypervisors",

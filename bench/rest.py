@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 
-from bench.earlier import contenders
+from bench.contenders import contenders
 from bench.rig import MIB, compare, cpu, quiet, rig
 from bench.sandboxes import deliver, refill, warm_pool
 from fakes import everything

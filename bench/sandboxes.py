@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 
-from bench.earlier import contenders
+from bench.contenders import contenders
 from bench.rig import MIB, compare, cpu, quiet, rig
 from fakes.cluster.fleet import in_parallel
 from fakes.cluster.install import create_namespace
@@ -37,24 +37,27 @@ async def warm_pool(kube: Kube, size: int, node: str | None = None) -> str:
     return namespace
 
 
+def sandbox(name: str, namespace: str, replicas: int) -> Object:
+    return _object("BatchSandbox", name, namespace, {"replicas": replicas, "poolRef": "warm"})
+
+
+async def delivered(kube: Kube, namespace: str, objects: int, replicas: int) -> dict[str, float]:
+    """When each sandbox first showed all of its endpoints, once that many have."""
+    arrivals: dict[str, float] = {}
+    async for _, obj in kube.watch("BatchSandbox", namespace):
+        addresses = json.loads(obj["metadata"].get("annotations", {}).get(_ENDPOINTS, "[]"))
+        if len([address for address in addresses if address]) == replicas:
+            arrivals.setdefault(obj["metadata"]["name"], time.perf_counter())
+        if len(arrivals) == objects:
+            break
+    return arrivals
+
+
 async def deliver(kube: Kube, namespace: str, objects: int, replicas: int) -> float:
     """Seconds from the first create until every sandbox shows all of its endpoints."""
-
-    async def delivered() -> None:
-        done = set()
-        async for _, obj in kube.watch("BatchSandbox", namespace):
-            addresses = json.loads(obj["metadata"].get("annotations", {}).get(_ENDPOINTS, "[]"))
-            if len([address for address in addresses if address]) == replicas:
-                done.add(obj["metadata"]["name"])
-            if len(done) == objects:
-                return
-
-    spec = {"replicas": replicas, "poolRef": "warm"}
-    creates = (
-        kube.create(_object("BatchSandbox", f"s{n}", namespace, spec)) for n in range(objects)
-    )
+    creates = (kube.create(sandbox(f"s{n}", namespace, replicas)) for n in range(objects))
     started = time.perf_counter()
-    await asyncio.gather(delivered(), in_parallel(creates))
+    await asyncio.gather(delivered(kube, namespace, objects, replicas), in_parallel(creates))
     return time.perf_counter() - started
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import statistics
 
+from bench.contenders import prepared
 from bench.rig import MIB, Rig, cpu, quiet, rig, table
 from fakes.cluster.service import Service
 from fakes.collector import FakeCollector
@@ -19,8 +20,8 @@ async def run(nodes: int, rounds: int) -> None:
         rig(nodes, "hypervisor", clusters=2) as twin,
         FakeCollector() as collector,
     ):
-        plain = await fleet.services("hypervisors", start=False)
-        traced = await twin.services("hypervisors", env=collector.environment(), start=False)
+        plain = await prepared(fleet.services, "hypervisors")
+        traced = await prepared(twin.services, "hypervisors", env=collector.environment())
         await _edits_behind_the_queue(fleet, plain)
         runs = []
         for _ in range(rounds):
