@@ -1,10 +1,8 @@
 """`metadata.managedFields`, which other views skip: who set which field."""
 
-from functools import cache
-
 import msgspec
 
-from reconciler.kube.objects import JSON, Meta, Object, Resource, View
+from reconciler.kube.objects import JSON, Meta, Object, Resource, View, view_of
 
 OURS = "reconciler"
 """Our field manager. The server takes it from the User-Agent where a write names none."""
@@ -24,6 +22,5 @@ class Managed(Object, frozen=True):
     metadata: _Meta
 
 
-@cache
 def managed_view(resource: Resource) -> type[Managed]:
-    return type(resource.kind, (Managed,), {"resource": resource})
+    return view_of(resource, Managed)

@@ -161,9 +161,14 @@ V = TypeVar("V", bound=Object)
 
 
 @cache
+def view_of(resource: Resource, fields: type[V]) -> type[V]:
+    """The view of a kind that has these fields, which every kind has."""
+    return type(resource.kind, (fields,), {"resource": resource})
+
+
 def metadata_view(resource: Resource) -> type[Object]:
     """The view of a kind of which only the metadata matters."""
-    return type(resource.kind, (Object,), {"resource": resource})
+    return view_of(resource, Object)
 
 
 def with_metadata(obj: V, **changes: Any) -> V:

@@ -1,11 +1,10 @@
 """Taking owner references off an object, so that garbage collection leaves it alone."""
 
 from collections.abc import Collection
-from functools import cache
 
 import msgspec
 
-from reconciler.kube.objects import JSON, Meta, Object, Owner, Resource
+from reconciler.kube.objects import JSON, Meta, Object, Owner, Resource, view_of
 
 
 class _WholeOwner(Owner, frozen=True, omit_defaults=True):
@@ -22,9 +21,8 @@ class Owned(Object, frozen=True):
     metadata: _Meta
 
 
-@cache
 def owned_view(resource: Resource) -> type[Owned]:
-    return type(resource.kind, (Owned,), {"resource": resource})
+    return view_of(resource, Owned)
 
 
 def without_owners(obj: Owned, uids: Collection[str]) -> JSON | None:

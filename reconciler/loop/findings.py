@@ -28,6 +28,11 @@ class State(enum.StrEnum):
     UNKNOWN = "unknown"
     """The evidence is missing."""
 
+    @property
+    def blocks(self) -> bool:
+        """Whether it stands in the way of an effect, which `waiting` only delays."""
+        return self in (State.HELD, State.PAUSED, State.INVALID, State.REFUSED)
+
 
 class Effect(enum.StrEnum):
     """What we will do to the finding's object, now or once its blocker is gone."""

@@ -12,7 +12,7 @@ components:
 images:
   - name: reconciler
     newName: registry.example.com/reconciler
-    newTag: 0.1.0
+    newTag: 0.2.0
 patches:
   - patch: |-
       apiVersion: apps/v1

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from reconciler.commands import output
 from reconciler.loop.findings import Comparison, Finding, State
 
-_BLOCKING = (State.HELD, State.PAUSED, State.INVALID, State.REFUSED)
-
 
 def compare(before: Sequence[Finding], after: Sequence[Finding]) -> Comparison:
     before, after = ([each for each in found if not each.minor] for found in (before, after))
@@ -18,7 +16,7 @@ def compare(before: Sequence[Finding], after: Sequence[Finding]) -> Comparison:
     waited = {(each.object, each.reason) for each in before if each.state is State.WAITING}
     next_up = (each for each in after if each.state is State.PENDING)
     freed |= {e.subject.ref for e in next_up if e.subject and (e.object, e.reason) in waited}
-    freed -= {each.object for each in after if each.state in _BLOCKING and not each.effect}
+    freed -= {each.object for each in after if each.state.blocks and not each.effect}
     brought = (
         each
         for each in after

@@ -14,12 +14,11 @@ from reconciler.features.hetzner.findings import Order
 from reconciler.features.hetzner.fleet import Fleet
 from reconciler.features.hetzner.views import CLAIMS, POOLS, Claim
 from reconciler.kube.objects import JSON, Ref
-from reconciler.loop.findings import Comparison, Effect, Finding, State, Summary
+from reconciler.loop.findings import Comparison, Effect, Finding, Summary
 from reconciler.words import counted, some
 
 _VERBS = {Effect.REPLACE: "replaced", Effect.CREATE: "added", Effect.DELETE: "deleted"}
 _STRANDING = ("WouldStrandPods", "UnmanagedPods")
-_BLOCKING = (State.HELD, State.PAUSED, State.INVALID, State.REFUSED)
 _SLOW_BLOCKERS = ("BudgetWindow", "InsufficientCapacity", "PodDisruptionBudget", "UnreadyNodes")
 
 
@@ -127,8 +126,7 @@ def summarise(outlook: Outlook) -> Summary:
     blockers = [
         each
         for each in standing
-        if (each.state in _BLOCKING or each.reason in _SLOW_BLOCKERS)
-        and each.reason not in _STRANDING
+        if (each.state.blocks or each.reason in _SLOW_BLOCKERS) and each.reason not in _STRANDING
     ]
     moves: Counter[tuple[int | None, int | None]] = Counter()
     for each in outlook.changes:
