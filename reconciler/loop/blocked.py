@@ -17,8 +17,9 @@ from reconciler.kube.events import Event, event_body
 from reconciler.kube.kinds import EVENTS
 from reconciler.kube.objects import PREFIX, Key, Object, View, now
 from reconciler.kube.selectors import Selector
+from reconciler.loop.batch import in_turns
 from reconciler.loop.damping import INTERVAL
-from reconciler.loop.findings import Finding, State
+from reconciler.loop.findings import FINDINGS_PER_TURN, Finding, State
 from reconciler.telemetry import metrics
 from reconciler.telemetry.logs import log
 
@@ -179,7 +180,7 @@ class BlockedWrites:
                     )
                 )
         causes: dict[Finding, None] = {}
-        for finding in findings:
+        async for finding in in_turns(findings, FINDINGS_PER_TURN):
             if finding.state is State.PENDING and (subject := finding.subject):
                 for blocker in blockers.get(subject.uid, ()):
                     current = blocker.generation in (0, subject.metadata.generation)

@@ -11,6 +11,7 @@ from reconciler.kube.objects import Key, Object
 from reconciler.loop import last_plans, write_loops
 from reconciler.loop.applier import Applied, Applier
 from reconciler.loop.backoff import Backoff
+from reconciler.loop.batch import in_turns
 from reconciler.loop.context import Context
 from reconciler.loop.findings import Finding, State
 from reconciler.loop.plan import Plan, Retry
@@ -84,7 +85,7 @@ class Reconciler(abc.ABC, Generic[T]):
 
     async def explain(self) -> list[Finding]:
         found: list[Finding] = []
-        for count, key in enumerate(list(self.keys()), 1):
+        async for key in in_turns(self.keys(), _KEYS_PER_TURN):
             try:
                 if (snapshot := await self.observe(key)) is not None:
                     found += self.decide(snapshot).render()
@@ -92,8 +93,6 @@ class Reconciler(abc.ABC, Generic[T]):
                 pass  # `Feature.findings` reports it.
             except errors.Failure as error:
                 found.append(self._unexplained(key, error))
-            if count % _KEYS_PER_TURN == 0:
-                await asyncio.sleep(0)  # An edit must not wait for a report on a large fleet.
         return found
 
     def _unexplained(self, key: Key, error: Exception) -> Finding:

@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from reconciler.loop.batch import in_turns
 from reconciler.loop.feature import Feature
-from reconciler.loop.findings import Finding
+from reconciler.loop.findings import FINDINGS_PER_TURN, Finding
 from reconciler.telemetry import metrics
 from reconciler.telemetry.logs import log
 
@@ -54,7 +55,7 @@ class Reporter:
         found = {
             (name, finding): None
             for name, feature in self._features.items()
-            for finding in await ask(feature)
+            async for finding in in_turns(await ask(feature), FINDINGS_PER_TURN)
         }
         counts = Counter((name, str(finding.state), finding.reason) for name, finding in found)
         self._series |= counts.keys()

@@ -1,6 +1,5 @@
 """One feature's cached view of a kind, with indexes and change notices."""
 
-import asyncio
 from collections.abc import (
     AsyncIterator,
     Callable,
@@ -17,6 +16,7 @@ import msgspec
 from reconciler.kube.client import decoder
 from reconciler.kube.errors import Undecodable
 from reconciler.kube.objects import Key, Object, Ref, V, metadata_view, with_metadata
+from reconciler.loop.batch import in_turns
 from reconciler.telemetry.logs import log
 
 H = TypeVar("H", bound=Hashable)
@@ -113,11 +113,9 @@ class Store(Generic[V]):
 
     async def unhurried(self) -> AsyncIterator[V]:
         """Iterate, letting other tasks run: a pass over a large fleet would hold up an edit."""
-        for count, key in enumerate(list(self._items), 1):
+        async for key in in_turns(self._items, _OBJECTS_PER_TURN):
             if (obj := self._items.get(key)) is not None:
                 yield obj
-            if count % _OBJECTS_PER_TURN == 0:
-                await asyncio.sleep(0)
 
     def stored_keys(self) -> list[Key]:
         return list(self._items)

@@ -6,11 +6,24 @@ import time
 from reconciler.telemetry import metrics
 
 # A stall that begins between two samples reads as up to this much shorter than it was.
-_SAMPLE_SECONDS = 0.05
+_SAMPLE_SECONDS = 0.075
 
 
 async def measure() -> None:
-    while True:
-        due = time.monotonic() + _SAMPLE_SECONDS
-        await asyncio.sleep(_SAMPLE_SECONDS)
+    """With a callback, not `sleep`: at rest, these wake-ups are a large part of all the CPU."""
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def schedule() -> asyncio.TimerHandle:
+        return loop.call_later(_SAMPLE_SECONDS, sample, time.monotonic() + _SAMPLE_SECONDS)
+
+    def sample(due: float) -> None:
+        nonlocal timer
         metrics.LOOP_LAG.observe(max(0, time.monotonic() - due))
+        timer = schedule()
+
+    timer = schedule()
+    try:
+        await asyncio.Future()
+    finally:
+        timer.cancel()

@@ -70,7 +70,8 @@ UNDECODABLE = Gauge("reconciler_undecodable_objects", "Objects we cannot read", 
 LOOP_LAG = Histogram(
     "reconciler_event_loop_lag_seconds",
     "How late a timer ran, because the event loop was busy or the process had no CPU",
-    buckets=sorted((*SECONDS, 0.2)),  # With lag.py's sampling, none above 0.2 means under 250 ms.
+    # With lag.py's sampling, none above 0.175 means that no stall lasted over 250 ms.
+    buckets=sorted((*SECONDS, 0.175)),
 )
 EVENTS_DROPPED = Counter("reconciler_events_dropped_total", "Events that were not delivered")
 FINDINGS = Gauge(

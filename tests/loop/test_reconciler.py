@@ -338,6 +338,20 @@ async def test_the_last_plan_keeps_what_a_failing_write_leaves_undone_and_no_mor
     await becomes(recalled, [])
 
 
+async def test_other_tasks_run_while_many_pending_writes_are_checked_for_blockers():
+    owner = Map(Meta("owner", "a", uid="1"))
+    blocked = BlockedWrites(None, remote=False)
+    for _ in range(2):  # One failure is no blocker yet.
+        blocked.failed(("test", owner.key), owner, frozenset({"Test"}), "no quota")
+    pending = [Finding(None, State.PENDING, "Test", str(n), subject=owner) for n in range(5000)]
+    showing, turns = asyncio.create_task(blocked.shown_in(pending)), 0
+    while not showing.done():
+        turns += 1
+        await asyncio.sleep(0)
+    assert turns >= 10
+    assert [each.state for each in showing.result()] == ["refused", *["waiting"] * 5000]
+
+
 async def test_a_key_that_cannot_be_decided_is_recalled_as_unknown_until_it_can(wire):
     def decide(owner, _store):
         if not owner.data:
