@@ -17,7 +17,7 @@ from fakes.cluster.install import create_namespace
 from fakes.cluster.kube import tolerating
 from reconciler import __version__
 from tests.disturb import scenarios
-from tests.disturb.run import Fault, staged
+from tests.disturb.run import Fault, site_of, staged
 
 FOLDER = Path(__file__).parent / "states"
 _SERVERS = ("managedFields", "resourceVersion", "selfLink")
@@ -28,6 +28,17 @@ _TIME = re.compile(r"20\d\d-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 class _StopAtMidpoint(Fault):
     def __init__(self):
         self.reached = asyncio.Event()
+        self._last = None
+
+    async def prepare(self, run):
+        def comes_later(request):
+            site = site_of(request)
+            if site and self._last is None and run.scenario.is_midpoint(site):
+                self._last = request
+            return bool(site) and self._last not in (None, request)
+
+        # Writes that are sent together could otherwise finish the change before the kill.
+        run.proxy.on(comes_later).hold(times=None)
 
     async def after_write(self, run, site):
         if run.changing and not self.reached.is_set() and run.scenario.is_midpoint(site):
