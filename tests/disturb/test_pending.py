@@ -96,7 +96,9 @@ async def play(plane, name, to_pause=None, mutation=None):
                 assert len(promises.landed) > before
             await at_rest(run, promises, playing)
         except Exception as error:
-            error.add_note(f"paused: {objects.paused}")
+            # A monitor can report a write before `promises` has judged it.
+            async with promises.between_writes:
+                error.add_note(f"paused: {objects.paused}; violations: {run.world.violations}")
             raise
         finally:
             playing.cancel()
