@@ -20,8 +20,9 @@ from reconciler.telemetry.traces import TraceSettings
 S = TypeVar("S", bound=Settings)
 
 # The server's API Priority and Fairness sees one user, and a slow request keeps its seat there.
-# With many more, reconciles could take every seat and leave the Lease waiting at the server.
-_CALL_CONNECTIONS = 64
+# By default our level is sure of 24 seats. It gets back those that it has lent only every 10 s,
+# which is too late for a Lease that waits behind our own reconciles.
+_CALL_CONNECTIONS = 24
 _WATCH_CONNECTIONS = 1000
 
 

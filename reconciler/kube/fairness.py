@@ -1,6 +1,6 @@
 """A limit on concurrent calls that no one caller can use up. It knows nothing of Kubernetes.
 
-    limiter = FairLimiter(64)
+    limiter = FairLimiter(24)
     async with limiter.slot("sandboxes", "team-a"):
         await call()
 
@@ -9,7 +9,7 @@ that comes free goes to the group that holds fewest, and in it to the member tha
 
 That alone would leave a newcomer waiting for a slow call to end, so some slots are kept back: the
 last quarter for members that hold none, and of those the last eighth for groups that hold none.
-With 64 slots, one member can hold 48, and one group 56.
+With 24 slots, one member can hold 18, and one group 21.
 """
 
 import asyncio

@@ -1,5 +1,6 @@
 """One namespace's slow admission webhook, with every feature on."""
 
+import re
 import time
 
 import aiohttp
@@ -14,6 +15,16 @@ from tests.e2e.policy_hold.builders import FINALIZER, finalizers_are, policy
 from tests.e2e.sandboxes.builders import Site
 
 
+async def guaranteed_seats(plane):
+    """What the service's priority level keeps, however much it has lent to the others."""
+    headers = {"Authorization": f"Bearer {plane.token}"}
+    async with aiohttp.request(
+        "GET", f"{plane.url}/metrics", headers=headers, ssl=plane.ssl_context()
+    ) as response:
+        metrics = await response.text()
+    return int(re.search(r'lower_limit_seats\{priority_level="workload-low"\} (\d+)', metrics)[1])
+
+
 @pytest.mark.slow
 async def test_a_namespace_with_a_stalled_webhook_holds_up_no_other_namespace_or_feature(
     plane, kube, namespace, crds, start_service
@@ -25,12 +36,7 @@ async def test_a_namespace_with_a_stalled_webhook_holds_up_no_other_namespace_or
         await service.idle()
         for number in range(12):  # More than there are workers.
             await Site(kube, namespace).add_pool(f"p{number}", buffer=(300, 300), size=(0, 300))
-        await eventually(lambda: len(held) >= 48)
-        # As the webhook stalls, the server may keep even a read of a Lease waiting. The service
-        # then stands back and lists again, so measure once it is at work.
-        probe = Site(kube, await create_namespace(kube))
-        await probe.add_pool("p", buffer=(1, 1))
-        await eventually(probe.pods)
+        await eventually(lambda: len(held) >= 18)  # All the slots that one namespace can hold.
 
         mark = plane.audit.mark()
         await kube.create(policy("web", namespace))
@@ -39,6 +45,7 @@ async def test_a_namespace_with_a_stalled_webhook_holds_up_no_other_namespace_or
         await eventually(neighbour.pods)
         assert time.monotonic() - held[0] < 30  # No call has timed out and freed its slot.
         assert await service.metric("leader_election_master_status") == 1
+        assert len(held) < await guaranteed_seats(plane)
 
         # By the server's clock, which leaves out this test's own polling.
         entries = plane.audit.since(mark, writes=True)
