@@ -111,11 +111,11 @@ async def test_requests_are_shared_by_flow_and_by_the_namespace_that_they_name(w
     held = wire.proxy.on(namespace="slow", name="a").hold(times=None)
     with flow("one"):
         slow = asyncio.gather(*(wire.api.get(Map, Key("slow", "a")) for _ in range(100)))
-        await held.wait(48)
+        await held.wait(18)
         assert await asyncio.wait_for(wire.api.get(Map, wire.key("a")), 20) is None
     with flow("another"):
         assert await asyncio.wait_for(wire.api.get(Map, Key("slow", "b")), 20) is None
-    assert held.fired == 48
+    assert held.fired == 18
     held.release()
     assert await slow == [None] * 100
 
@@ -127,11 +127,11 @@ async def test_lists_and_rival_checks_go_ahead_while_work_holds_every_slot(wire)
 
     held = wire.proxy.on(name="slow").hold(times=None)
     slow = asyncio.gather(*map(work, range(80)))
-    await held.wait(64)
+    await held.wait(24)
     store, _ = wire.watch()
     rival = wire.ctx.rival(wire.key("theirs"))
     await rival.look()
     await wire.synced()
-    assert (rival.blocker, store.blocker, held.fired) == (None, None, 64)
+    assert (rival.blocker, store.blocker, held.fired) == (None, None, 24)
     held.release()
     await slow
