@@ -15,13 +15,9 @@ from tests.e2e.policy_hold.builders import FINALIZER, finalizers_are, policy
 from tests.e2e.sandboxes.builders import Site
 
 
-async def guaranteed_seats(plane):
+async def guaranteed_seats(kube):
     """What the service's priority level keeps, however much it has lent to the others."""
-    headers = {"Authorization": f"Bearer {plane.token}"}
-    async with aiohttp.request(
-        "GET", f"{plane.url}/metrics", headers=headers, ssl=plane.ssl_context()
-    ) as response:
-        metrics = await response.text()
+    metrics = await kube.request("GET", "/metrics")
     return int(re.search(r'lower_limit_seats\{priority_level="workload-low"\} (\d+)', metrics)[1])
 
 
@@ -45,7 +41,7 @@ async def test_a_namespace_with_a_stalled_webhook_holds_up_no_other_namespace_or
         await eventually(neighbour.pods)
         assert time.monotonic() - held[0] < 30  # No call has timed out and freed its slot.
         assert await service.metric("leader_election_master_status") == 1
-        assert len(held) < await guaranteed_seats(plane)
+        assert len(held) < await guaranteed_seats(kube)
 
         # By the server's clock, which leaves out this test's own polling.
         entries = plane.audit.since(mark, writes=True)
