@@ -9,7 +9,7 @@ import attrs
 
 from reconciler.kube import errors
 from reconciler.kube.events import Event
-from reconciler.kube.objects import Object, Ref
+from reconciler.kube.objects import Object, Ref, V
 from reconciler.loop.context import Context
 from reconciler.loop.findings import Effect
 from reconciler.loop.plan import MAX_STEPS, Plan
@@ -39,9 +39,24 @@ class Applied:
     cut_short: bool = False
     """Steps are left that a new decision may take at once."""
 
+    def latest(self, obj: V) -> V:
+        """The object as the last of these steps left it."""
+        stored = (each for each in reversed(self.done.values()) if isinstance(each, type(obj)))
+        return next((each for each in stored if each.uid == obj.uid), obj)
+
+    def then(self, follow_up: Plan, later: "Applied") -> "Applied":
+        """What became of this plan and its follow-up together."""
+        unanswered = {s: error for s, error in self.failed.items() if s not in follow_up.answers}
+        return Applied(
+            self.done | later.done,
+            unanswered | later.failed,
+            self.damped | later.damped,
+            self.cut_short or later.cut_short,
+        )
+
 
 class Applier:
-    """For one pass."""
+    """Takes the steps of one plan, in order."""
 
     def __init__(self, ctx: Context, plan: Plan, take: Take) -> None:
         self._ctx = ctx

@@ -1,7 +1,7 @@
-"""Many calls, or many items, in one reconcile."""
+"""Many calls in one reconcile."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import TypeVar
 
 from reconciler.kube import errors
@@ -9,14 +9,6 @@ from reconciler.kube import errors
 T = TypeVar("T")
 R = TypeVar("R")
 H = TypeVar("H", bound=Hashable)
-
-
-async def in_turns(items: Iterable[T], per_turn: int) -> AsyncIterator[T]:
-    """Lets other tasks run now and then: an edit must not wait for a pass over a large fleet."""
-    for count, item in enumerate(list(items), 1):
-        yield item
-        if count % per_turn == 0:
-            await asyncio.sleep(0)
 
 
 async def or_failure(call: Awaitable[R]) -> R | errors.Failure:

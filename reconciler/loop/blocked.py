@@ -17,11 +17,11 @@ from reconciler.kube.events import Event, event_body
 from reconciler.kube.kinds import EVENTS
 from reconciler.kube.objects import PREFIX, Key, Object, View, now
 from reconciler.kube.selectors import Selector
-from reconciler.loop.batch import in_turns
 from reconciler.loop.damping import INTERVAL
-from reconciler.loop.findings import FINDINGS_PER_TURN, Finding, State
+from reconciler.loop.findings import Finding, State
 from reconciler.telemetry import metrics
 from reconciler.telemetry.logs import log
+from reconciler.turns import in_turns
 
 Work = tuple[str, Key]
 """A controller's name, and one of its keys."""
@@ -180,7 +180,7 @@ class BlockedWrites:
                     )
                 )
         causes: dict[Finding, None] = {}
-        async for finding in in_turns(findings, FINDINGS_PER_TURN):
+        async for finding in in_turns(findings):
             if finding.state is State.PENDING and (subject := finding.subject):
                 for blocker in blockers.get(subject.uid, ()):
                     current = blocker.generation in (0, subject.metadata.generation)

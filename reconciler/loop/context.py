@@ -36,7 +36,7 @@ class Context:
     stores: list[Store[Any]] = attrs.field(factory=list)
     controllers: list[Controller] = attrs.field(factory=list)
     rivals: list[Rival] = attrs.field(factory=list)
-    explainers: list[Callable[[], Awaitable[list[Finding]]]] = attrs.field(factory=list)
+    previews: list[Callable[[], Awaitable[list[Finding]]]] = attrs.field(factory=list)
     """One for each `Reconciler`."""
     unedited: dict[Ref, Object] = attrs.field(factory=dict)
     """Those of `edited` that exist, as the cluster has them."""

@@ -10,9 +10,9 @@ from reconciler.kube.objects import Key, Object, V
 from reconciler.kube.writes import Outcome, Write
 from reconciler.loop.backoff import Backoff
 from reconciler.loop.failures import Failures, gravest
-from reconciler.loop.gates import Gate, first_blocker
 from reconciler.loop.informers import Informers, Unseen
 from reconciler.loop.meters import Meters
+from reconciler.loop.prerequisites import Prerequisite, first_blocker
 from reconciler.loop.store import Change, Store
 from reconciler.loop.workqueue import Priority, WorkQueue
 from reconciler.telemetry import logs, traces
@@ -60,7 +60,7 @@ class Controller:
         self._timeout = timeout
         self._backoff = backoff
         self._one_pass = one_pass
-        self._gates: list[Gate] = []
+        self._prerequisites: list[Prerequisite] = []
         self._subscriptions: list[Callable[[], None]] = []
         self._meters = Meters(name, workers)
         self._queue: WorkQueue[Key] = WorkQueue(
@@ -103,9 +103,9 @@ class Controller:
         # A standby would queue keys that nothing takes, so subscribe only once we run.
         self._subscriptions.append(partial(store.subscribe, handle))
 
-    def needs(self, *gates: Gate) -> None:
+    def needs(self, *prerequisites: Prerequisite) -> None:
         """Start no reconcile while one of these blocks: a store that we read, or a rival."""
-        self._gates += gates
+        self._prerequisites += prerequisites
 
     def wake(self, key: Key) -> None:
         """Queue a key for a reason that no store shows."""
@@ -119,11 +119,7 @@ class Controller:
 
     @property
     def blocker(self) -> str | None:
-        return first_blocker(self._gates)
-
-    def remembered_keys(self) -> int:
-        """Keys that have an entry, a timer or a backoff; none once all is quiet."""
-        return len(self._queue) + len(self._backoff)
+        return first_blocker(self._prerequisites)
 
     async def run(self) -> None:
         """Returns after `stop`, once the running reconciles have finished."""

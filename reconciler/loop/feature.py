@@ -1,7 +1,7 @@
 """The one object that a feature exposes."""
 
 import abc
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, Generic, Literal, TypeVar
 
 import attrs
@@ -11,8 +11,10 @@ from reconciler.kube.client import Client
 from reconciler.kube.objects import JSON, Key, Object, Ref, Resource
 from reconciler.loop.context import Context
 from reconciler.loop.findings import Comparison, Finding, Progress, State, Summary
+from reconciler.loop.prerequisites import first_blocker
 from reconciler.settings import Settings
 from reconciler.telemetry.logs import log
+from reconciler.turns import in_turns
 
 S = TypeVar("S", bound=Settings)
 
@@ -70,22 +72,16 @@ class Feature(abc.ABC, Generic[S]):
     def rights(self) -> Iterable[Right]:
         """What it needs with these settings, beyond our Lease and Events."""
 
-    async def explain(self) -> Iterable[Finding]:
-        """Every `Reconciler`'s plans, rendered. Extend it with what no controller decides.
+    async def preview(self) -> Iterable[Finding]:
+        """Every `Reconciler`'s plans, rendered. Override it to add the plans that would follow."""
+        return [finding for preview in self.ctx.previews for finding in await preview()]
 
-        It may read but never writes.
+    async def notices(self) -> Iterable[Finding]:
+        """What there is to say that no controller decides.
+
+        The leader asks every `RECONCILER_FINDINGS_PERIOD`, so it should cost no request.
         """
-        return dict.fromkeys([each for explain in self.ctx.explainers for each in await explain()])
-
-    async def recall(self) -> Iterable[Finding]:
-        """What the leader counts every `RECONCILER_FINDINGS_PERIOD`: each key's last plan.
-
-        Those do not show what an override of `explain` adds, so that is called instead. Override
-        this too, to spare its cost.
-        """
-        if type(self).explain is Feature.explain:
-            return self.ctx.last_plans.findings()
-        return await self.explain()
+        return ()
 
     @abc.abstractmethod
     def summary(self) -> str:
@@ -140,18 +136,11 @@ class Feature(abc.ABC, Generic[S]):
     async def close(self) -> None:
         """Lets go of sessions and threads."""
 
-    async def findings(self) -> list[Finding]:
-        """`explain`, and whatever keeps it from seeing the whole picture."""
-        return await self._with_obstacles(self.explain)
+    async def findings(self, *, from_last_plans: bool = False) -> list[Finding]:
+        """All that it has to say, and whatever keeps it from seeing the whole picture.
 
-    async def recalled_findings(self) -> list[Finding]:
-        """The same from `recall`, unless a rival keeps the controllers from making any plan."""
-        stopped = any(rival.blocker for rival in self.ctx.rivals)
-        return await self._with_obstacles(self.explain if stopped else self.recall)
-
-    async def _with_obstacles(
-        self, explain: Callable[[], Awaitable[Iterable[Finding]]]
-    ) -> list[Finding]:
+        `from_last_plans` is for the leader, which need not decide again what it has decided.
+        """
         ctx = self.ctx
         found = [
             Finding(None, State.HELD, "RivalActive", rival.blocker, advice=_STOP_RIVAL)
@@ -171,10 +160,14 @@ class Feature(abc.ABC, Generic[S]):
                 for blocker in blockers
             ]
         try:
-            return found + await ctx.blocked.shown_in(list(await explain()))
+            # While a rival leads, no controller makes a plan.
+            decided = from_last_plans and not first_blocker(ctx.rivals)
+            plans = ctx.last_plans.findings() if decided else await self.preview()
+            said = {each: None async for each in in_turns([*plans, *await self.notices()])}
+            return found + await ctx.blocked.shown_in(list(said))
         except Exception as error:
             if not isinstance(error, errors.Failure):
-                log.exception("explain crashed")
+                log.exception("gathering findings crashed")
             why = str(error) or repr(error)
             return [*found, Finding(None, State.UNKNOWN, "CannotExplain", why, advice=_RUN_CHECK)]
 

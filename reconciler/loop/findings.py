@@ -9,9 +9,6 @@ import attrs
 
 from reconciler.kube.objects import JSON, PAUSED, Object, Ref
 
-FINDINGS_PER_TURN = 500
-"""A few hundred objects can have tens of thousands, too many to go through without a break."""
-
 
 class State(enum.StrEnum):
     PENDING = "pending"

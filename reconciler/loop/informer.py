@@ -12,7 +12,7 @@ from reconciler.kube.transport import flow
 from reconciler.kube.writes import Write
 from reconciler.loop.cache import Cache, HistoryWentBack
 from reconciler.loop.expectations import Expectations
-from reconciler.loop.gates import Signal
+from reconciler.loop.prerequisites import Signal
 from reconciler.loop.reflector import Reflector, WatchState
 from reconciler.telemetry.logs import log
 

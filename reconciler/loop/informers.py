@@ -11,8 +11,8 @@ from reconciler.kube.client import Client, Scope
 from reconciler.kube.objects import Key, Resource
 from reconciler.kube.writes import Outcome, Write
 from reconciler.loop.backoff import Backoff
-from reconciler.loop.gates import Signal
 from reconciler.loop.informer import Informer
+from reconciler.loop.prerequisites import Signal
 from reconciler.loop.store import Store
 from reconciler.telemetry import metrics
 from reconciler.telemetry.logs import log
@@ -26,7 +26,7 @@ Unseen = list[tuple[Informer, Key, asyncio.Future[None] | None]]
 class Informers:
     def __init__(self, api: Client, *, resync: float, watch_timeout: float) -> None:
         self.changed = Signal()
-        """Fires when a gate may have opened or closed."""
+        """Fires when a blocker may have come or gone."""
         self._api = api
         self._resync = resync
         self._watch_timeout = watch_timeout

@@ -20,15 +20,17 @@ def note(finding: Finding) -> None:
         found.append(finding)
 
 
-def outstanding(plan: Plan, done: Collection[Step]) -> Sequence[Finding]:
-    """What `status` would still say of a plan, now that these steps have been taken."""
-    # A step that stores nothing stays, since those after it may be waiting for its blocker.
-    left = [step for step in plan.steps if not (step.effect and step in done)]
-    if not (plan.paused or any(step.effect for step in left)):
-        return plan.findings
-    # There can be a finding for each of thousands of pods, and those need no rendering.
-    unfinished = attrs.evolve(plan, steps=left, findings=(), reported_on=plan.owner)
-    return [*unfinished.render(), *plan.findings]
+def outstanding(plans: Sequence[Plan], done: Collection[Step]) -> Sequence[Finding]:
+    """What `status` would still say of a pass's plans, now that these steps have been taken."""
+    found: list[Finding] = []
+    for plan in plans:
+        # A step that stores nothing stays, since those after it may be waiting for its blocker.
+        left = [step for step in plan.steps if not (step.effect and step in done)]
+        if plan.paused or any(step.effect for step in left):
+            # There can be a finding for each of thousands of pods, and those need no rendering.
+            found += attrs.evolve(plan, steps=left, findings=(), reported_on=plan.owner).render()
+        found += plan.findings
+    return found
 
 
 class LastPlans:

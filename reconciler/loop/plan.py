@@ -43,6 +43,8 @@ class Plan:
     """Seconds until time alone, or something that no store shows, may change the decision."""
     retry: Retry | None = None
     """Look again with backoff, or at `recheck` if that is sooner, even after a failed step."""
+    answers: Sequence[Step] = ()
+    """Of a follow-up: the failed steps that it deals with, which then are no error."""
 
     @property
     def paused(self) -> bool:

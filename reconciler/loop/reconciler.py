@@ -3,7 +3,8 @@
 import abc
 import asyncio
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Generic, TypeVar
 
 from reconciler.kube import errors
@@ -11,7 +12,6 @@ from reconciler.kube.objects import Key, Object
 from reconciler.loop import last_plans, write_loops
 from reconciler.loop.applier import Applied, Applier
 from reconciler.loop.backoff import Backoff
-from reconciler.loop.batch import in_turns
 from reconciler.loop.context import Context
 from reconciler.loop.findings import Finding, State
 from reconciler.loop.plan import Plan, Retry
@@ -19,10 +19,10 @@ from reconciler.loop.steps import Step
 from reconciler.loop.store import BrokenObject
 from reconciler.telemetry import metrics
 from reconciler.telemetry.logs import log
+from reconciler.turns import in_turns
 
 T = TypeVar("T")
 
-_KEYS_PER_TURN = 100
 # These say nothing about one object.
 _ROUTINE = (errors.Stale, errors.Unreachable, errors.WriteRefused)
 # A conflict or a 404 is mended by deciding again. One that outlasts this is a refusal.
@@ -30,10 +30,11 @@ _STALE_SECONDS = 30
 
 
 class Reconciler(abc.ABC, Generic[T]):
-    """`T` is the snapshot: a frozen value that holds all that the decision rests on.
+    """One controller's part in a pass. The runtime calls its hooks in the order below.
 
-    `status`, `plan` and a dry run call `keys`, `observe` and `decide`, so those write nothing and
-    leave the reconciler as it was. Only the leader calls the other methods.
+    `T` is the snapshot: a frozen value that holds all that the decision rests on. `status`, `plan`
+    and a dry run call only `keys`, `observe` and `decide`, so those write nothing and leave the
+    reconciler as it was.
     """
 
     def __init__(
@@ -44,25 +45,33 @@ class Reconciler(abc.ABC, Generic[T]):
         *,
         first_retry: float = 0.005,
         one_pass: bool = False,
+        threaded: bool = False,
     ) -> None:
-        """The arguments are those of `Context.controller`."""
+        """Set `threaded` if `decide` can take long: it then runs in a thread, so its snapshot must
+        hold nothing that the loop changes. The other arguments are those of `Context.controller`.
+        """
         self.ctx = ctx
         self.controller = ctx.controller(
             name, kind, self._reconcile, first_retry=first_retry, one_pass=one_pass
         )
         self._kind = kind
+        self._threaded = threaded
         self._damped = metrics.DAMPED.labels(name)
         self._retries: dict[Key, tuple[Retry, Backoff]] = {}
         self._stale_since: dict[Key, float] = {}
-        ctx.explainers.append(self.explain)
+        ctx.previews.append(self.preview)
 
     @abc.abstractmethod
     def keys(self) -> Iterable[Key]:
         """Every key for which there may be something to do or to say."""
 
+    def reserve(self, key: Key) -> AbstractContextManager[None]:
+        """Set aside, in memory, what this key is due and others compete for. It spans the pass."""
+        return nullcontext()
+
     @abc.abstractmethod
     async def observe(self, key: Key) -> T | None:
-        """From the stores, and from live reads where it must. None if the key is not ours."""
+        """Gather the snapshot, from the stores and from live reads. None if the key is not ours."""
 
     @abc.abstractmethod
     def decide(self, snapshot: T, /) -> Plan:
@@ -80,15 +89,34 @@ class Reconciler(abc.ABC, Generic[T]):
         """Carry out one step. Override it for steps with a protocol of their own."""
         return await step.send(self.ctx.api)
 
+    def record(self, snapshot: T, plan: Plan, applied: Applied, /) -> None:
+        """Put what became of a plan into memory, metrics, Events and logs. It decides nothing."""
+
+    def follow_up(self, snapshot: T, plan: Plan, applied: Applied, /) -> T | None:
+        """A snapshot that holds what became of the plan, if that calls for a second one at once.
+
+        It is decided, confirmed and applied like the first, and is not followed up in turn.
+        """
+        return None
+
     def forget(self, key: Key) -> None:
         """Let go of whatever is remembered of a key that `observe` no longer finds."""
 
-    async def explain(self) -> list[Finding]:
+    # The rest is the runtime's.
+
+    async def plan(self, snapshot: T) -> Plan:
+        """Call `decide`, in a thread if it can take long."""
+        if self._threaded:
+            return await asyncio.to_thread(self.decide, snapshot)
+        return self.decide(snapshot)
+
+    async def preview(self) -> list[Finding]:
+        """Every key's plan, rendered and not applied."""
         found: list[Finding] = []
-        async for key in in_turns(self.keys(), _KEYS_PER_TURN):
+        async for key in in_turns(self.keys()):
             try:
                 if (snapshot := await self.observe(key)) is not None:
-                    found += self.decide(snapshot).render()
+                    found += (await self.plan(snapshot)).render()
             except BrokenObject:
                 pass  # `Feature.findings` reports it.
             except errors.Failure as error:
@@ -101,51 +129,69 @@ class Reconciler(abc.ABC, Generic[T]):
 
     async def _reconcile(self, key: Key) -> float | None:
         work, keep = (self.controller.name, key), self.ctx.last_plans.keep
-        plan: Plan | None = None
+        plans: list[Plan] = []
         noted: list[Finding] = []
         last_plans.noted.set(noted)
         try:
-            if (snapshot := await self.observe(key)) is not None:
-                plan = self.decide(snapshot)
-                if (confirmed := await self.confirm(snapshot, plan)) is not snapshot:
-                    snapshot, plan = (
-                        confirmed,
-                        None if confirmed is None else self.decide(confirmed),
-                    )
-            if snapshot is None or plan is None:
-                keep(work, ())
-                self._retries.pop(key, None)
-                self._stale_since.pop(key, None)
-                self.ctx.blocked.recovered(work)
-                self.forget(key)
-                return None
-            applied = await self.apply(snapshot, plan)
+            with self.reserve(key):
+                applied = await self._pass(key, plans)
         except BrokenObject:
             keep(work, ())  # `Feature.findings` reports it.
             raise
         except Exception as error:
-            found = last_plans.outstanding(plan, ()) if plan else [self._unexplained(key, error)]
+            found = last_plans.outstanding(plans, ()) if plans else [self._unexplained(key, error)]
             keep(work, [*found, *noted])
             raise
-        keep(work, [*last_plans.outstanding(plan, applied.done), *noted])
-        await self._report_blocked(key, plan, applied)
-        delay = min([self._delay(key, plan), *applied.damped.values()])
+        if applied is None:
+            keep(work, ())
+            self._retries.pop(key, None)
+            self._stale_since.pop(key, None)
+            self.ctx.blocked.recovered(work)
+            self.forget(key)
+            return None
+        keep(work, [*last_plans.outstanding(plans, applied.done), *noted])
+        await self._report_blocked(key, plans, applied)
+        retry = next((plan.retry for plan in plans if plan.retry and not plan.paused), None)
+        rechecks = (max(0, plan.recheck) for plan in plans if plan.recheck is not None)
+        delay = min([self._next_retry(key, retry), *rechecks, *applied.damped.values()])
         if failures := applied.failed.values():
             # A conflict is routine, and must not hide a failure that is not.
             failure = min(failures, key=lambda each: isinstance(each, errors.Stale))
-            if plan.retry:
-                failure.retry_within = max(plan.retry.first, delay)
+            if retry:
+                failure.retry_within = max(retry.first, delay)
             raise failure
         return 0 if applied.cut_short else None if delay == math.inf else delay
 
-    async def _report_blocked(self, key: Key, plan: Plan, applied: Applied) -> None:
+    async def _pass(self, key: Key, plans: list[Plan]) -> Applied | None:
+        """Apply the key's plan and its follow-up, if it is ours. Each is added to `plans`."""
+        if (first := await self._carry_out(await self.observe(key), plans)) is None:
+            return None
+        second = await self._carry_out(self.follow_up(*first), plans)
+        return first[2].then(*second[1:]) if second else first[2]
+
+    async def _carry_out(
+        self, snapshot: T | None, plans: list[Plan]
+    ) -> tuple[T, Plan, Applied] | None:
+        if snapshot is None:
+            return None
+        plans.append(await self.plan(snapshot))
+        if (confirmed := await self.confirm(snapshot, plans[-1])) is None:
+            plans.pop()
+            return None
+        if confirmed is not snapshot:
+            plans[-1] = await self.plan(confirmed)
+        applied = await self.apply(confirmed, plans[-1])
+        self.record(confirmed, plans[-1], applied)
+        return confirmed, plans[-1], applied
+
+    async def _report_blocked(self, key: Key, plans: Sequence[Plan], applied: Applied) -> None:
         blocked, work = self.ctx.blocked, (self.controller.name, key)
         refusals = self._refusals(key, list(applied.failed.values()))
         if not applied.failed:
             blocked.recovered(work)
-        if not (applied.failed or applied.damped) or (owner := plan.owner) is None:
+        if not (applied.failed or applied.damped) or (owner := plans[0].owner) is None:
             return
-        left = frozenset(step.reason for step in plan.steps if step not in applied.done)
+        left = frozenset(s.reason for plan in plans for s in plan.steps if s not in applied.done)
         if refusals:
             blocked.failed(work, owner, left, str(refusals[0]))
         elif applied.damped:
@@ -168,11 +214,10 @@ class Reconciler(abc.ABC, Generic[T]):
             self._stale_since[key] = -math.inf  # It is said once.
         return [*refusals, *stale]
 
-    def _delay(self, key: Key, plan: Plan) -> float:
-        delay = math.inf if plan.recheck is None else max(0, plan.recheck)
+    def _next_retry(self, key: Key, retry: Retry | None) -> float:
         before = self._retries.pop(key, None)
-        if plan.retry is None or plan.paused:
-            return delay
-        backoff = before[1] if before and before[0] == plan.retry else Backoff(*plan.retry)
-        self._retries[key] = plan.retry, backoff
-        return min(delay, backoff.next_delay(key))
+        if retry is None:
+            return math.inf
+        backoff = before[1] if before and before[0] == retry else Backoff(*retry)
+        self._retries[key] = retry, backoff
+        return backoff.next_delay(key)

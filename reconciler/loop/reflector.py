@@ -15,7 +15,7 @@ from reconciler.kube.objects import Key, View
 from reconciler.kube.writes import Header
 from reconciler.loop.backoff import Backoff
 from reconciler.loop.cache import Cache
-from reconciler.loop.gates import Signal
+from reconciler.loop.prerequisites import Signal
 from reconciler.telemetry import metrics
 from reconciler.telemetry.logs import log
 

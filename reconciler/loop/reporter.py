@@ -2,15 +2,15 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from reconciler.loop.batch import in_turns
 from reconciler.loop.feature import Feature
-from reconciler.loop.findings import FINDINGS_PER_TURN, Finding
+from reconciler.loop.findings import Finding
 from reconciler.telemetry import metrics
 from reconciler.telemetry.logs import log
+from reconciler.turns import in_turns
 
 _DEBOUNCE_SECONDS = 1
 
@@ -24,10 +24,10 @@ class Reporter:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(self._period)
-            await self._gather(lambda feature: feature.recalled_findings())
+            await self._gather(from_last_plans=True)
 
     async def run_dry(self) -> None:
-        """No controller runs, so there are no plans to recall."""
+        """Decide every key again whenever a store changes, since no controller runs."""
         changed = asyncio.Event()
         for feature in self._features.values():
             for store in feature.ctx.stores:
@@ -36,7 +36,7 @@ class Reporter:
         while True:
             await asyncio.sleep(min(_DEBOUNCE_SECONDS, self._period))
             changed.clear()
-            found = await self._gather(lambda feature: feature.findings())
+            found = await self._gather(from_last_plans=False)
             for name, finding in found:
                 if (name, finding) not in known:
                     log.info("finding", feature=name, **_fields(finding))
@@ -49,13 +49,11 @@ class Reporter:
             with suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), 0 if unread else self._period)
 
-    async def _gather(
-        self, ask: Callable[[Feature[Any]], Awaitable[list[Finding]]]
-    ) -> dict[tuple[str, Finding], None]:
+    async def _gather(self, *, from_last_plans: bool) -> dict[tuple[str, Finding], None]:
         found = {
             (name, finding): None
             for name, feature in self._features.items()
-            async for finding in in_turns(await ask(feature), FINDINGS_PER_TURN)
+            async for finding in in_turns(await feature.findings(from_last_plans=from_last_plans))
         }
         counts = Counter((name, str(finding.state), finding.reason) for name, finding in found)
         self._series |= counts.keys()

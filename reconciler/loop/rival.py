@@ -9,8 +9,8 @@ from reconciler.kube.client import Client
 from reconciler.kube.objects import Key, now
 from reconciler.kube.selectors import named
 from reconciler.kube.transport import flow
-from reconciler.loop.gates import Signal
 from reconciler.loop.lease import Lease, Observer
+from reconciler.loop.prerequisites import Signal
 from reconciler.settings import namespace_name, object_name
 from reconciler.telemetry.logs import log
 

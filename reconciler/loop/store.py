@@ -1,14 +1,6 @@
 """One feature's cached view of a kind, with indexes and change notices."""
 
-from collections.abc import (
-    AsyncIterator,
-    Callable,
-    Collection,
-    Hashable,
-    Iterable,
-    Iterator,
-    Mapping,
-)
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -16,12 +8,9 @@ import msgspec
 from reconciler.kube.client import decoder
 from reconciler.kube.errors import Undecodable
 from reconciler.kube.objects import Key, Object, Ref, V, metadata_view, with_metadata
-from reconciler.loop.batch import in_turns
 from reconciler.telemetry.logs import log
 
 H = TypeVar("H", bound=Hashable)
-
-_OBJECTS_PER_TURN = 200
 
 
 class Broken(NamedTuple):
@@ -110,12 +99,6 @@ class Store(Generic[V]):
     def __iter__(self) -> Iterator[V]:
         """Over a snapshot, so the loop's body may await."""
         return iter(list(self._items.values()))
-
-    async def unhurried(self) -> AsyncIterator[V]:
-        """Iterate, letting other tasks run: a pass over a large fleet would hold up an edit."""
-        async for key in in_turns(self._items, _OBJECTS_PER_TURN):
-            if (obj := self._items.get(key)) is not None:
-                yield obj
 
     def stored_keys(self) -> list[Key]:
         return list(self._items)

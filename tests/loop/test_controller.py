@@ -15,7 +15,7 @@ from reconciler.loop.backoff import Backoff
 from reconciler.loop.controller import Controller
 from reconciler.loop.informers import Informers
 from reconciler.loop.store import Store
-from tests.loop.virtual import clock, on_virtual_time
+from tests.loop.virtual import clock, on_virtual_time, remembered
 
 A = Key("", "a")
 
@@ -188,10 +188,10 @@ async def test_a_deleted_key_leaves_no_timer_or_backoff():
     async with running(errors.TooManyRequests("", 429, "", retry_after=200)) as rig:
         rig.put(thing("a"))
         await asyncio.sleep(1)
-        assert rig.controller.remembered_keys() > 0
+        assert remembered(rig.controller) > 0
         rig.store.put(A, None)
         await asyncio.sleep(1)
-        assert rig.controller.remembered_keys() == 0
+        assert remembered(rig.controller) == 0
     assert rig.times == [0, 1]
 
 

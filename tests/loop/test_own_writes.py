@@ -8,6 +8,7 @@ from fakes.waiting import eventually
 from reconciler.kube import errors
 from reconciler.kube.selectors import Selector
 from reconciler.loop import informers
+from tests.loop.virtual import remembered
 from tests.wire import Map
 
 
@@ -152,11 +153,11 @@ async def test_the_echo_of_a_failing_reconciles_write_does_not_cut_its_backoff(w
     await written.wait()
     if echo == "after the reply":
         reply.set()
-        await eventually(lambda: controller.remembered_keys() == 2)  # Its entry and its backoff.
+        await eventually(lambda: remembered(controller) == 2)  # Its entry and its backoff.
     held.release()
     await wire.sees(store, "a", error="1")
     reply.set()
-    await eventually(lambda: controller.remembered_keys() == 2 or len(seen) > 1)
+    await eventually(lambda: remembered(controller) == 2 or len(seen) > 1)
 
     await wire.put("a", theirs="1")
     await eventually(lambda: len(seen) > 1)
@@ -178,7 +179,7 @@ async def test_a_write_runs_its_key_again_unless_one_pass_is_enough(wire, one_pa
     await wire.synced()
     await wire.put("a")
     await wire.sees(store, "a", ours="1")
-    await eventually(lambda: controller.remembered_keys() == 0)
+    await eventually(lambda: remembered(controller) == 0)
     assert len(seen) == runs
 
 

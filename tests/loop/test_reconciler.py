@@ -194,7 +194,7 @@ async def test_one_key_that_cannot_be_observed_hides_no_other(wire):
             raise errors.Failure("no answer")
         return Plan(steps=[Delete(target=obj, **WHY)] if obj.name == "b" else [])
 
-    assert await Scripted(wire.ctx, decide, store).explain() == [
+    assert await Scripted(wire.ctx, decide, store).preview() == [
         Finding(None, State.UNKNOWN, "CannotExplain", f"ConfigMap {wire.key('a')}: no answer"),
         Finding(store.get(wire.key("b")).ref, State.PENDING, "Test", "it is due", Effect.DELETE),
     ]
@@ -268,7 +268,7 @@ async def started(wire, decide):
 
     async def shown():
         command = BlockedWrites(wire.api, remote=True)
-        return [(f.state, f.reason) for f in await command.shown_in(await reconciler.explain())]
+        return [(f.state, f.reason) for f in await command.shown_in(await reconciler.preview())]
 
     return store, shown
 
@@ -338,7 +338,8 @@ async def test_the_last_plan_keeps_what_a_failing_write_leaves_undone_and_no_mor
     await becomes(recalled, [])
 
 
-async def test_other_tasks_run_while_many_pending_writes_are_checked_for_blockers():
+async def test_other_tasks_run_while_many_pending_writes_are_checked_for_blockers(monkeypatch):
+    monkeypatch.setattr("reconciler.turns._TURN_SECONDS", 0)
     owner = Map(Meta("owner", "a", uid="1"))
     blocked = BlockedWrites(None, remote=False)
     for _ in range(2):  # One failure is no blocker yet.
@@ -367,7 +368,7 @@ async def test_a_key_that_cannot_be_decided_is_recalled_as_unknown_until_it_can(
     await becomes(recalled, [])
 
 
-async def test_a_feature_that_only_overrides_explain_is_still_counted(wire):
+async def test_what_a_feature_notices_beside_its_plans_is_counted(wire):
     class Plain(Feature):
         def rights(self):
             return ()
@@ -375,7 +376,7 @@ async def test_a_feature_that_only_overrides_explain_is_still_counted(wire):
         def summary(self):
             return ""
 
-        async def explain(self):
+        async def notices(self):
             return [Finding(each.ref, State.HELD, "Mine", "") for each in store]
 
     async def counted():

@@ -22,3 +22,8 @@ def on_virtual_time(test):
 
 def clock():
     return asyncio.get_running_loop().time()
+
+
+def remembered(controller):
+    """How many queue entries, timers and backoffs it keeps. No user sees a leak of those."""
+    return len(controller._queue) + len(controller._backoff)

@@ -1,4 +1,4 @@
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from typing import ClassVar
 
 import attrs
@@ -63,27 +63,28 @@ class Hetzner(Feature[HetznerSettings]):
         pools, claims = len(self._fleet.pools), len(self._fleet.claims)
         return f"{self.settings.mode}, {counted(pools, 'NodePool')}, {counted(claims, 'NodeClaim')}"
 
-    async def explain(self) -> Iterable[Finding]:
-        with collecting_failures() as failures:
-            found = await self._mode.explain()
-        return dict.fromkeys([*found, *findings.gaps(self._fleet, failures)])
+    async def preview(self) -> Iterable[Finding]:
+        return () if isinstance(self._mode, Companion) else await self._explain()
 
-    async def recall(self) -> Iterable[Finding]:
+    async def notices(self) -> Iterable[Finding]:
         if isinstance(self._mode, Companion):
             # Most of it is what Karpenter will do, which no plan of ours shows. It reads only the
             # stores and the answers of Hetzner's last poll.
-            return await self.explain()
-        return [*self.ctx.last_plans.findings(), *findings.gaps(self._fleet, ())]
+            return await self._explain()
+        return findings.gaps(self._fleet, ())
 
-    async def _with_obstacles(
-        self, explain: Callable[[], Awaitable[Iterable[Finding]]]
-    ) -> list[Finding]:
+    async def _explain(self) -> Iterable[Finding]:
+        with collecting_failures() as failures:
+            found = await self._mode.explain()
+        return [*found, *findings.gaps(self._fleet, failures)]
+
+    async def findings(self, *, from_last_plans: bool = False) -> list[Finding]:
         """A class that is past a limit is not read, and is reported as a pool would be."""
         return [
             attrs.evolve(each, reason="InvalidSpec")
             if each.reason == "Undecodable" and PAST_LIMIT in each.message
             else each
-            for each in await super()._with_obstacles(explain)
+            for each in await super().findings(from_last_plans=from_last_plans)
         ]
 
     def parent(self, finding: Finding) -> Ref | None:

@@ -29,7 +29,7 @@ from reconciler.kube.objects import Key, Object, Ref, metadata_view
 from reconciler.loop.context import Context
 from reconciler.loop.feature import READ, Check, Feature, Mark, Right
 from reconciler.loop.findings import Finding, Progress
-from reconciler.loop.gates import first_blocker
+from reconciler.loop.prerequisites import first_blocker
 from reconciler.words import counted
 
 _FINALIZERS = (views.POOL_ALLOCATION, views.TASK_CLEANUP, views.SNAPSHOT_CLEANUP)
@@ -119,11 +119,11 @@ class Sandboxes(Feature[SandboxSettings]):
         pods = f"{counted(len(stocks), 'Pool')} with {counted(held, 'pod')} held and {warm} warm"
         return f"{pods}, {counted(len(stores.sandboxes), 'BatchSandbox', 'BatchSandboxes')}"
 
-    async def explain(self) -> Iterable[Finding]:
+    async def preview(self) -> Iterable[Finding]:
         return await Preview(self._stores, self._sandboxes, self._pools, self._snapshots).findings()
 
-    async def recall(self) -> Iterable[Finding]:
-        return [*of_profile(self._stores), *self.ctx.last_plans.findings()]
+    async def notices(self) -> Iterable[Finding]:
+        return of_profile(self._stores)
 
     def progress(self) -> Iterator[Progress]:
         for pool in self._stores.pools:

@@ -16,7 +16,7 @@ from reconciler.kube.kinds import CONFIG_MAPS, NODES, PODS, VALIDATING_WEBHOOKS
 from reconciler.loop.context import Context
 from reconciler.loop.feature import READ, Check, Feature, Mark, Right
 from reconciler.loop.findings import Finding, State
-from reconciler.loop.gates import first_blocker
+from reconciler.loop.prerequisites import first_blocker
 from reconciler.telemetry.logs import log
 from reconciler.words import counted, some
 
@@ -56,11 +56,8 @@ class SnapshotCpu(Feature[SnapshotSettings]):
     def _left_open(self, found: Gates) -> list[Node]:
         return found.left_open(self._stores.nodes, self._stores.classes, self._stores.class_map_key)
 
-    async def explain(self) -> Iterable[Finding]:
-        return [*await super().explain(), *await self._unenforced()]
-
-    async def recall(self) -> Iterable[Finding]:
-        return [*self.ctx.last_plans.findings(), *await self._unenforced()]
+    async def notices(self) -> Iterable[Finding]:
+        return await self._unenforced()
 
     async def lead(self) -> None:
         if self.settings.by_variable:  # No event tells of a Node that a variable names in vain.

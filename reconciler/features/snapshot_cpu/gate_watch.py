@@ -12,8 +12,8 @@ from reconciler.features.snapshot_cpu.gates import OURS, VIEWS, Gates
 from reconciler.kube import errors
 from reconciler.kube.client import Scope
 from reconciler.loop.context import Context
-from reconciler.loop.gates import Signal
 from reconciler.loop.informer import Informer
+from reconciler.loop.prerequisites import Signal
 from reconciler.loop.store import Store
 
 

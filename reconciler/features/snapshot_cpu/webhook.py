@@ -13,7 +13,7 @@ from reconciler.features.snapshot_cpu.settings import WEBHOOK_ADDRESS, WEBHOOK_C
 from reconciler.kube import errors
 from reconciler.kube.objects import JSON
 from reconciler.loop.context import Context
-from reconciler.loop.gates import first_blocker
+from reconciler.loop.prerequisites import first_blocker
 from reconciler.settings import Address, BadSettings
 from reconciler.telemetry import endpoints, traces
 from reconciler.telemetry.logs import log

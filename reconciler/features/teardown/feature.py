@@ -25,7 +25,7 @@ from reconciler.kube.selectors import Selector
 from reconciler.loop.context import Context
 from reconciler.loop.feature import READ, Check, Feature, Mark, Right
 from reconciler.loop.findings import Effect, Finding, State
-from reconciler.loop.gates import first_blocker
+from reconciler.loop.prerequisites import first_blocker
 from reconciler.words import counted
 
 _BUNDLED = Selector.of(views.BUNDLE_LABEL)
@@ -75,9 +75,9 @@ class Teardown(Feature[TeardownSettings]):
             return f"target {config.target}, {counted(former, 'former namespace')}"
         return f"no HiveConfig named {HIVE.name}"
 
-    async def explain(self) -> Iterable[Finding]:
-        """`plan` finds what goes with a HiveConfig only among the kinds that we watch."""
-        found = list(await super().explain())
+    async def preview(self) -> Iterable[Finding]:
+        """Adds the bundle's objects that go with a deleted HiveConfig, since no store has them."""
+        found = list(await super().preview())
         deleted = self.ctx.unedited.get(Ref(HIVE_CONFIGS, HIVE))
         if not (isinstance(deleted, HiveConfig) and self._move.stored() is None):
             return found
@@ -95,9 +95,6 @@ class Teardown(Feature[TeardownSettings]):
                 if any(owner.uid == deleted.uid for owner in each.metadata.owner_references)
             )
         return found
-
-    async def recall(self) -> Iterable[Finding]:
-        return self.ctx.last_plans.findings()
 
     async def lead(self) -> None:
         # No store shows the bundle's files, or a hand edit to what it applied.

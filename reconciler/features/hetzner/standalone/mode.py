@@ -67,5 +67,5 @@ class Standalone:
     async def explain(self) -> list[Finding]:
         found = await lookahead.explain(self._classes, self._drift, self._pools)
         for reconciler in (self._rollouts, self._claims, self._nodes, self._orphans):
-            found += await reconciler.explain()
+            found += await reconciler.preview()
         return found

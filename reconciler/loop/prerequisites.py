@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from typing import Protocol
 
 
-class Gate(Protocol):
+class Prerequisite(Protocol):
     @property
     def blocker(self) -> str | None:
         """Why no reconcile may start, or None."""
 
 
-def first_blocker(gates: Iterable[Gate]) -> str | None:
-    for gate in gates:
-        if blocker := gate.blocker:
+def first_blocker(prerequisites: Iterable[Prerequisite]) -> str | None:
+    for each in prerequisites:
+        if blocker := each.blocker:
             return blocker
     return None
 
