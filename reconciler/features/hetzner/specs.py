@@ -66,7 +66,8 @@ class ClassSpec(Part, frozen=True):
     firewall_ids: tuple[int, ...] = field(default=(), name="firewallIDs")
     ssh_key_ids: tuple[int, ...] = field(default=(), name="sshKeyIDs")
     labels: dict[str, str] = field(default_factory=dict)
-    placement_group_strategy: str = "spread"
+    placement_group_strategy: str = ""
+    """Empty means `spread`."""
     ipv4: bool = field(default=True, name="enablePublicIPv4")
     ipv6: bool = field(default=True, name="enablePublicIPv6")
     user_data_secret_ref: SecretRef | None = None
@@ -114,6 +115,10 @@ class Resources(Part, frozen=True):
     requests: Quantities = field(default_factory=dict)
 
 
+NO_RESOURCES = Resources()
+"""Tells an absent field from an empty one, which gives another revision."""
+
+
 class ClaimSpec(Part, frozen=True):
     node_class_ref: ClassRef = ClassRef()
     requirements: tuple[Requirement, ...] = ()
@@ -122,7 +127,7 @@ class ClaimSpec(Part, frozen=True):
     startup_taints: tuple[Taint, ...] | None = None
     expire_after: str = ""
     termination_grace_period: str = ""
-    resources: Resources = Resources()
+    resources: Resources = NO_RESOURCES
 
 
 class TemplateMeta(Part, frozen=True):
@@ -130,8 +135,12 @@ class TemplateMeta(Part, frozen=True):
     annotations: dict[str, str] | None = None
 
 
+NO_METADATA = TemplateMeta()
+"""As `NO_RESOURCES`."""
+
+
 class Template(Part, frozen=True):
-    metadata: TemplateMeta = TemplateMeta()
+    metadata: TemplateMeta = NO_METADATA
     spec: ClaimSpec = ClaimSpec()
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from fakes.hetzner.fleet import Fleet
+from fakes.proxy import FaultProxy
 from tests.e2e.hetzner.builders import QUICK
 
 
@@ -22,3 +23,9 @@ def start(fleet, start_service):
         return await start_service(f"hetzner-{mode}", env=env, server=server, start=start)
 
     return start
+
+
+@pytest.fixture
+async def proxy(plane):
+    async with FaultProxy(plane) as proxy:
+        yield proxy

@@ -6,7 +6,7 @@ import attrs
 import msgspec
 import pytest
 
-from reconciler.features.hetzner import keys, readiness
+from reconciler.features.hetzner import keys, readiness, revisions
 from reconciler.features.hetzner.drift import Drift
 from reconciler.features.hetzner.standalone import history
 from reconciler.features.hetzner.standalone.classrollout import decisions as class_decisions
@@ -16,7 +16,6 @@ from reconciler.features.hetzner.standalone.nodepool.snapshot import (
     Member,
     Replicas,
     Surroundings,
-    revision,
 )
 from reconciler.features.hetzner.standalone.workloads import Guards
 from reconciler.features.hetzner.views import Node, Pool
@@ -36,7 +35,7 @@ from tests.features.hetzner.builders import (
 from tests.features.hetzner.scheduling import builders as wire
 from tests.features.hetzner.test_standalone import FOUND, actions, pdb, plan_for, term
 
-CURRENT = revision(pool(), node_class())
+CURRENT = revisions.of(pool(), node_class())
 TIMEOUT = 1200
 WEB = Workload("ReplicaSet", "app", "web", "web", 2)
 GONE = {"deletionTimestamp": ago(1)}

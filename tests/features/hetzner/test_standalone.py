@@ -6,14 +6,14 @@ import attrs
 import msgspec
 import pytest
 
-from reconciler.features.hetzner import keys, readiness
+from reconciler.features.hetzner import keys, readiness, revisions
 from reconciler.features.hetzner.drift import Drift
 from reconciler.features.hetzner.scheduling.views import Pdb, Pod, trim_pod
 from reconciler.features.hetzner.standalone.history import History
 from reconciler.features.hetzner.standalone.nodeclaim import draining, joining, placement
 from reconciler.features.hetzner.standalone.nodepool import decisions, failures, pools
 from reconciler.features.hetzner.standalone.nodepool.failures import RollFailures
-from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot, revision
+from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
 from reconciler.features.hetzner.standalone.workloads import Guards
 from reconciler.kube.objects import PAUSED
 from reconciler.loop.plan import MAX_STEPS
@@ -402,7 +402,7 @@ def test_failed_launches_hold_a_pool_back_until_it_is_edited():
     )
     for name in "xy":
         assert history.of(pool().key).health is None
-        made_from = {keys.REVISION: revision(static(1), node_class())}
+        made_from = {keys.REVISION: revisions.of(static(1), node_class())}
         history.record(claim(name, annotations=made_from), failure, NOW)
     launches = history.of(pool().key)
     assert launches.health == failure

@@ -4,14 +4,14 @@ from datetime import timedelta
 
 import attrs
 
-from reconciler.features.hetzner import drift, keys
+from reconciler.features.hetzner import drift, keys, revisions
 from reconciler.features.hetzner.evidence import Evidence
 from reconciler.features.hetzner.fleet import Assessment, is_checked
 from reconciler.features.hetzner.scheduling.views import Pod
 from reconciler.features.hetzner.standalone import history, progress
 from reconciler.features.hetzner.standalone.cluster import Cluster
 from reconciler.features.hetzner.standalone.nodepool import decisions, gate
-from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot, revision
+from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
 from reconciler.features.hetzner.standalone.nodepool.surroundings import Surveyor, failure_on_record
 from reconciler.features.hetzner.views import DRIFTED, INITIALIZED, POOLS, Claim, NodeClass, Pool
 from reconciler.kube.objects import Key, now
@@ -67,7 +67,7 @@ class NodePoolReconciler(Reconciler[Snapshot]):
         assessments = await self._assess(pool, node_class, claims, evidence)
         catalogue = await evidence.catalogue()
         alive = {claim.uid for claim in claims if not claim.deleting}
-        current, members = revision(pool, node_class), []
+        current, members = revisions.of(pool, node_class), []
         for claim in claims:
             node, found = cluster.node_of(claim), assessments.get(claim.key)
             counts = claim.has(DRIFTED) or _is_new(claim, alive)
@@ -106,7 +106,7 @@ class NodePoolReconciler(Reconciler[Snapshot]):
     ) -> dict[Key, Assessment]:
         """The claims whose `Drifted` condition cannot be taken at its word."""
         alive = {claim.uid for claim in claims if not claim.deleting}
-        current = revision(pool, node_class)
+        current = revisions.of(pool, node_class)
         # Drift is recorded claim by claim, some time after an edit. Until then no condition tells
         # a node that matches from one whose turn has not come.
         any_drifted = any(claim.has(DRIFTED) for claim in claims)

@@ -1,15 +1,13 @@
 """One pool at one moment."""
 
-import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 
 import attrs
-import msgspec
 
-from reconciler.features.hetzner import keys
+from reconciler.features.hetzner import keys, revisions
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ServerType
 from reconciler.features.hetzner.drift import USER_DATA, Drift
@@ -171,7 +169,7 @@ class Snapshot:
 
     @cached_property
     def revision(self) -> str:
-        return revision(self.pool, self.node_class)
+        return revisions.of(self.pool, self.node_class)
 
     @cached_property
     def old_style_revision(self) -> str:
@@ -216,9 +214,3 @@ class Snapshot:
     def repair_at(self, member: Member) -> datetime | None:
         since, after = member.unready_since, self.policy.repair_after
         return since + after if since and after is not None else None
-
-
-def revision(pool: Pool, node_class: NodeClass | None) -> str:
-    """A digest of what a new node would be. A revert gives the earlier one again."""
-    made_from = (pool.spec.template, node_class and (node_class.spec, node_class.images))
-    return hashlib.sha256(msgspec.json.encode(made_from, order="sorted")).hexdigest()[:12]
