@@ -154,3 +154,7 @@ def from_response(
         causes = tuple(Cause(cause.reason, field=cause.field) for cause in causes)
         message = " ".join([status.reason, *(cause.field for cause in causes)])
     return kind(step, status.code, message, causes, max(wait, details.retry_after_seconds))
+
+
+class PastLimit(ValueError):
+    """Raised by a view whose object is well formed, but larger than we can work with."""

@@ -150,9 +150,9 @@ class Feature(abc.ABC, Generic[S]):
             if rival.blocker
         ]
         found += {
-            Finding(obj.ref, State.INVALID, "Undecodable", error, advice="correct that field"): None
+            Finding(obj.ref, State.INVALID, reason, error, advice="correct that field"): None
             for store in ctx.stores
-            for obj, error in store.broken.values()
+            for obj, error, reason in store.broken.values()
         }
         if blockers := dict.fromkeys(store.blocker for store in ctx.stores if store.blocker):
             return found + [

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import msgspec
 
 from reconciler.kube.client import decoder
-from reconciler.kube.errors import Undecodable
+from reconciler.kube.errors import PastLimit, Undecodable
 from reconciler.kube.objects import Key, Object, Ref, V, metadata_view, with_metadata
 from reconciler.telemetry.logs import log
 
@@ -19,6 +19,7 @@ class Broken(NamedTuple):
     object: Object
     """Its metadata alone."""
     error: str
+    reason: str = "Undecodable"
 
 
 class BrokenObject(Undecodable):
@@ -143,12 +144,13 @@ class Store(Generic[V]):
         try:
             return self._decode(raw)
         except msgspec.ValidationError as error:
-            return self._salvage(raw, str(error))
+            return self._salvage(raw, error)
 
-    def _salvage(self, raw: bytes | msgspec.Raw, error: str) -> Broken:
+    def _salvage(self, raw: bytes | msgspec.Raw, error: Exception) -> Broken:
         # The server validates metadata, whatever a CRD lets through elsewhere.
         bare: Object = decoder(metadata_view(self.view.resource)).decode(raw)
-        return Broken(bare, error)
+        too_large = isinstance(error.__cause__, PastLimit)
+        return Broken(bare, str(error), "InvalidSpec" if too_large else "Undecodable")
 
     def admit(self, item: V | Broken) -> V | Broken | None:
         """What to store of a decoded object, if anything."""

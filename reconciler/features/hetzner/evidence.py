@@ -1,9 +1,7 @@
 """Gathers from Hetzner what the decisions need, and keeps track of how old it is."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Literal, Self, TypeVar
 
@@ -19,32 +17,11 @@ from reconciler.features.hetzner.lookups import Answer, Lookups
 from reconciler.features.hetzner.settings import HetznerSettings
 from reconciler.features.hetzner.views import INITIALIZED, REGISTERED, Claim, NodeClass
 from reconciler.kube.objects import now
-from reconciler.loop import last_plans
-from reconciler.loop.findings import Finding, State
 
 T = TypeVar("T")
 
 # A timer may fire a moment early, and would then find the same answer and spin.
 _SLACK_SECONDS = 0.05
-RUN_CHECK = "run `reconciler check`; until Hetzner answers, nothing new counts as drifted"
-
-
-_failures: ContextVar[dict[str, None] | None] = ContextVar("failures", default=None)
-
-
-@contextmanager
-def collecting_failures() -> Iterator[dict[str, None]]:
-    """The errors that this task gets for answers meanwhile, whichever controller it asks for."""
-    failures: dict[str, None] = {}
-    token = _failures.set(failures)
-    try:
-        yield failures
-    finally:
-        _failures.reset(token)
-
-
-def unavailable(failure: str) -> Finding:
-    return Finding(None, State.UNKNOWN, "HetznerUnavailable", failure, advice=RUN_CHECK)
 
 
 async def labelled_servers(cloud: Cloud, cluster: str, claim: Claim) -> list[Server]:
@@ -83,12 +60,21 @@ class Evidence:
     """One reconcile's questions. Nothing here raises: a failure comes back as its error."""
 
     def __init__(self, cloud: Cloud, lookups: Lookups[Basis], settings: HetznerSettings) -> None:
-        self.failed = False
+        self._failures: dict[str, None] = {}
         self._cloud = cloud
         self._lookups = lookups
         self._settings = settings
         self._clock = asyncio.get_running_loop().time
         self._expires = self._clock() + lookups.period
+
+    @property
+    def failed(self) -> bool:
+        return bool(self._failures)
+
+    @property
+    def unanswered(self) -> tuple[str, ...]:
+        """Why questions so far got no answer. Empty without a token, which has its own finding."""
+        return tuple(self._failures) if self._failures and self._settings.has_token else ()
 
     @property
     def recheck(self) -> float:
@@ -236,8 +222,5 @@ class Evidence:
         )
         self._expires = min(self._expires, answer.expires)
         if isinstance(answer.value, CloudError):
-            self.failed = True
-            last_plans.note(unavailable(str(answer.value)))
-            if (failures := _failures.get()) is not None:
-                failures[str(answer.value)] = None
+            self._failures[str(answer.value)] = None
         return answer

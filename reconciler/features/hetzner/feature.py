@@ -1,17 +1,13 @@
 from collections.abc import Iterable
 from typing import ClassVar
 
-import attrs
-
 from reconciler.features.hetzner import findings, keys, release, summaries
 from reconciler.features.hetzner.cloud.allowance import RESERVE, Allowance
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError, NeedsPerson
 from reconciler.features.hetzner.companion.mode import Companion
-from reconciler.features.hetzner.evidence import collecting_failures
 from reconciler.features.hetzner.fleet import Fleet, is_checked
 from reconciler.features.hetzner.settings import HetznerSettings
-from reconciler.features.hetzner.specs import PAST_LIMIT
 from reconciler.features.hetzner.standalone.mode import Standalone
 from reconciler.features.hetzner.views import CLAIMS, CLASSES, POOLS
 from reconciler.kube.client import Client
@@ -64,27 +60,15 @@ class Hetzner(Feature[HetznerSettings]):
         return f"{self.settings.mode}, {counted(pools, 'NodePool')}, {counted(claims, 'NodeClaim')}"
 
     async def preview(self) -> Iterable[Finding]:
-        return () if isinstance(self._mode, Companion) else await self._explain()
+        found = await self._mode.preview()
+        return [*found, *findings.unknown_effects(self._fleet, found)]
 
     async def notices(self) -> Iterable[Finding]:
-        if isinstance(self._mode, Companion):
-            # Most of it is what Karpenter will do, which no plan of ours shows. It reads only the
-            # stores and the answers of Hetzner's last poll.
-            return await self._explain()
-        return findings.gaps(self._fleet, ())
-
-    async def _explain(self) -> Iterable[Finding]:
-        with collecting_failures() as failures:
-            found = await self._mode.explain()
-        return [*found, *findings.gaps(self._fleet, failures)]
-
-    async def findings(self, *, from_last_plans: bool = False) -> list[Finding]:
-        """A class that is past a limit is not read, and is reported as a pool would be."""
+        found = await self._mode.notices()
         return [
-            attrs.evolve(each, reason="InvalidSpec")
-            if each.reason == "Undecodable" and PAST_LIMIT in each.message
-            else each
-            for each in await super().findings(from_last_plans=from_last_plans)
+            *found,
+            *findings.no_token(self._fleet),
+            *findings.unknown_effects(self._fleet, found),
         ]
 
     def parent(self, finding: Finding) -> Ref | None:

@@ -1,12 +1,11 @@
 """The findings that read the same in both modes."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from reconciler.features.hetzner import classes, drift, readiness
 from reconciler.features.hetzner.budgets import Allowed
 from reconciler.features.hetzner.drift import Drift
-from reconciler.features.hetzner.evidence import RUN_CHECK, unavailable
 from reconciler.features.hetzner.fleet import Assessment, Fleet
 from reconciler.features.hetzner.offerings import Offering
 from reconciler.features.hetzner.views import CLAIMS, DRIFTED, Claim, NodeClass, Pool
@@ -14,6 +13,8 @@ from reconciler.kube import conditions
 from reconciler.kube.objects import Key, Ref
 from reconciler.loop.findings import Effect, Finding, Progress, State
 
+RUN_CHECK = "run `reconciler check`; until Hetzner answers, nothing new counts as drifted"
+_UNAVAILABLE = "HetznerUnavailable"
 _NOT_DRIFT = ("Expired", "Requested", "Unhealthy", "FailedRevision")
 
 
@@ -73,16 +74,19 @@ def of_class(node_class: NodeClass, *, new_secret: bool) -> Iterator[Finding]:
             )
 
 
-def gaps(fleet: Fleet, failures: Collection[str]) -> Iterator[Finding]:
-    """What Hetzner did not tell us, and the edits whose effect is unknown because of it."""
+def unavailable(unanswered: Iterable[str]) -> list[Finding]:
+    return [Finding(None, State.UNKNOWN, _UNAVAILABLE, why, advice=RUN_CHECK) for why in unanswered]
+
+
+def no_token(fleet: Fleet) -> Iterator[Finding]:
     if not fleet.settings.has_token:
         message = "there is no Hetzner token, so this shows only the drift that is on record"
         yield Finding(None, State.UNKNOWN, "NoToken", message, advice="set HCLOUD_TOKEN")
-    else:
-        for failure in failures:
-            yield unavailable(failure)
-    if failures or not fleet.settings.has_token:
-        for obj in (*fleet.classes, *fleet.pools):
-            if obj.ref in fleet.ctx.edited:
-                message = "without Hetzner's answers, this edit may replace more than is shown"
-                yield Finding(obj.ref, State.UNKNOWN, "EffectUnknown", message)
+
+
+def unknown_effects(fleet: Fleet, found: Iterable[Finding]) -> Iterator[Finding]:
+    """One for each edit, if Hetzner has left a question of `found` unanswered."""
+    edited = [obj for obj in (*fleet.classes, *fleet.pools) if obj.ref in fleet.ctx.edited]
+    if edited and (not fleet.settings.has_token or any(f.reason == _UNAVAILABLE for f in found)):
+        message = "without Hetzner's answers, this edit may replace more than is shown"
+        yield from (Finding(obj.ref, State.UNKNOWN, "EffectUnknown", message) for obj in edited)

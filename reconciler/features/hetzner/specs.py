@@ -8,6 +8,7 @@ import msgspec
 from msgspec import field
 from msgspec.structs import force_setattr
 
+from reconciler.kube.errors import PastLimit
 from reconciler.kube.objects import PREFIX, View
 
 GROUP = "karpenter.hetzner.cloud"
@@ -15,8 +16,6 @@ CLASS_KIND = "HCloudNodeClass"
 
 Quantities = dict[str, str | int]
 
-PAST_LIMIT = "past the limit of"
-"""In the message of every spec that is too large."""
 # Kubernetes supports no larger cluster.
 MAX_REPLICAS = 5000
 # Karpenter's own CRD admits 100 requirements and 50 budgets.
@@ -34,13 +33,13 @@ _DIGEST = re.compile("[0-9a-f]{64}")
 def _too_many(limit: int, **parts: Sized | None) -> Iterator[str]:
     for name, items in parts.items():
         if len(items or ()) > limit:
-            yield f"{name} has {len(items or ())} entries, {PAST_LIMIT} {limit}"
+            yield f"{name} has {len(items or ())} entries, past the limit of {limit}"
 
 
 def _too_large(**parts: object) -> Iterator[str]:
     for name, part in parts.items():
         if (size := len(msgspec.json.encode(part))) > _MAX_BYTES:
-            yield f"{name} has {size} bytes, {PAST_LIMIT} {_MAX_BYTES}"
+            yield f"{name} has {size} bytes, past the limit of {_MAX_BYTES}"
 
 
 class Part(View, frozen=True, omit_defaults=True):
@@ -85,7 +84,7 @@ class ClassSpec(Part, frozen=True):
             *_too_many(_MAX_ITEMS, locations=self.locations, labels=self.labels),
             *_too_large(spec=self),
         ):
-            raise ValueError(excess)
+            raise PastLimit(excess)
 
 
 class ClassRef(Part, frozen=True):
@@ -178,7 +177,7 @@ class PoolSpec(Part, frozen=True):
         ]
         excesses = of_template + of_brakes
         if (self.replicas or 0) > MAX_REPLICAS:
-            excesses.append(f"replicas is {self.replicas}, {PAST_LIMIT} {MAX_REPLICAS}")
+            excesses.append(f"replicas is {self.replicas}, past the limit of {MAX_REPLICAS}")
         if of_template:
             ref = claim.node_class_ref
             # No object has a longer name.

@@ -58,6 +58,7 @@ class MarkReconciler(Reconciler[Snapshot]):
             assessment=assessment,
             config_map=self._maps.get(self._key) or Ref(CONFIG_MAPS, self._key),
             recheck=evidence.recheck,
+            unanswered=evidence.unanswered,
         )
 
     def decide(self, snapshot: Snapshot) -> Plan:

@@ -4,7 +4,7 @@ Karpenter removes a `Drifted` condition that it did not compute. But it compares
 annotation with its pool's, so we signal by spoiling the claim's.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
@@ -33,6 +33,8 @@ class Snapshot:
     config_map: ConfigMap | Ref
     """It holds the baselines. A `Ref` until the first is recorded."""
     recheck: float | None = None
+    unanswered: Sequence[str] = ()
+    """Why questions to Hetzner got no answer."""
 
     @property
     def baselines(self) -> Mapping[str, str]:
@@ -51,7 +53,7 @@ def decide(snapshot: Snapshot) -> Plan:
         blocker = _blocker(snapshot, node_class, found)
         if blocker is None:
             steps = _mark(snapshot, node_class, found) if found else [_unmark(claim)]
-    said = list(findings.doubts(claim, assessment))
+    said = [*findings.doubts(claim, assessment), *findings.unavailable(snapshot.unanswered)]
     if found:
         image = drift.resolved_image(claim, node_class)
         said.append(

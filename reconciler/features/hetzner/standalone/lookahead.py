@@ -4,14 +4,14 @@ Each one's plan is shown as it is now. Where an earlier one is about to change w
 sees, the later one decides again on the imagined result.
 """
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
 import attrs
 from msgspec.structs import replace
 
+from reconciler.features.hetzner.findings import unavailable
 from reconciler.features.hetzner.standalone.drift.controller import DriftReconciler
 from reconciler.features.hetzner.standalone.drift.decisions import restamped
 from reconciler.features.hetzner.standalone.nodeclass.controller import NodeClassReconciler
@@ -26,11 +26,12 @@ from reconciler.loop.plan import Plan
 from reconciler.loop.reconciler import Reconciler
 from reconciler.loop.steps import Create, Delete
 from reconciler.loop.store import BrokenObject
+from reconciler.turns import in_turns
 
 T = TypeVar("T")
 
 
-async def explain(
+async def preview(
     classes: NodeClassReconciler, drift: DriftReconciler, pools: NodePoolReconciler
 ) -> list[Finding]:
     found: list[Finding] = []
@@ -45,7 +46,9 @@ async def explain(
         found += plan.render()
         claim, steps = of_claim.claim, plan.steps
         if next_class := next_classes.get(claim.class_key):
-            steps = drift.decide(await drift.gather(claim, of_claim.pool, next_class)).steps
+            later_claim = await drift.gather(claim, of_claim.pool, next_class)
+            steps = drift.decide(later_claim).steps
+            found += unavailable(later_claim.unanswered)
         if steps:
             claim = restamped(claim, of_claim.pool_hash)
             for step in steps:
@@ -59,22 +62,21 @@ async def explain(
         if next_class or any(member.claim.key in next_claims for member in of_pool.members):
             claims = _claims_after(of_pool, plan, next_claims)
             later = await pools.gather(of_pool.pool, next_class or of_pool.node_class, claims)
-            found += _render_both(plan, pools.forecast(later))
+            found += _render_both(plan, await pools.forecast(later))
         else:
             found += plan.render()
     return found
 
 
 async def _plans(
-    reconciler: Reconciler[T], decide: Callable[[T], Plan] | None = None
+    reconciler: Reconciler[T], decide: Callable[[T], Awaitable[Plan]] | None = None
 ) -> AsyncIterator[tuple[T, Plan]]:
-    for key in reconciler.keys():  # noqa: SIM118
+    async for key in in_turns(reconciler.keys()):
         snapshot = None
         with suppress(BrokenObject):  # `Feature.findings` reports it.
             snapshot = await reconciler.observe(key)
         if snapshot is not None:
-            yield snapshot, (decide or reconciler.decide)(snapshot)
-        await asyncio.sleep(0)  # An edit must not wait for a report on a large fleet.
+            yield snapshot, await (decide or reconciler.plan)(snapshot)
 
 
 def _claims_after(snapshot: Snapshot, plan: Plan, changed: Mapping[Key, Claim]) -> list[Claim]:

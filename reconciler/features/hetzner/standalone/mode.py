@@ -64,8 +64,11 @@ class Standalone:
         yield Right(LEASES, ("list",))
         yield Right(SECRETS, ("get",), namespace=self._fleet.ctx.namespace)
 
-    async def explain(self) -> list[Finding]:
-        found = await lookahead.explain(self._classes, self._drift, self._pools)
+    async def notices(self) -> list[Finding]:
+        return []
+
+    async def preview(self) -> list[Finding]:
+        found = await lookahead.preview(self._classes, self._drift, self._pools)
         for reconciler in (self._rollouts, self._claims, self._nodes, self._orphans):
             found += await reconciler.preview()
         return found

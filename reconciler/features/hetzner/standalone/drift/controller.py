@@ -38,6 +38,7 @@ class DriftReconciler(Reconciler[Snapshot]):
             node_class=node_class,
             assessment=assessment,
             recheck=evidence.recheck,
+            unanswered=evidence.unanswered,
         )
 
     def decide(self, snapshot: Snapshot) -> Plan:

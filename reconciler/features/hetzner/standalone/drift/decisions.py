@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 import attrs
 
 from reconciler.features.hetzner import findings, keys, marks
@@ -21,6 +23,8 @@ class Snapshot:
     assessment: Assessment
     """Of the claim as it is once restamped."""
     recheck: float
+    unanswered: Sequence[str] = ()
+    """Why questions to Hetzner got no answer."""
 
 
 def decide(snapshot: Snapshot) -> Plan:
@@ -41,7 +45,10 @@ def decide(snapshot: Snapshot) -> Plan:
         if not claim.drift_reason:
             # Pausing the pool or class stops new drift, while drift on record is kept up to date.
             subjects += filter(None, (snapshot.pool, snapshot.node_class))
-    doubts = list(findings.doubts(claim, snapshot.assessment))
+    doubts = [
+        *findings.doubts(claim, snapshot.assessment),
+        *findings.unavailable(snapshot.unanswered),
+    ]
     return Plan(subjects=subjects, steps=steps, findings=doubts, recheck=snapshot.recheck)
 
 

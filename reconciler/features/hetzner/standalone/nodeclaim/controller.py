@@ -4,7 +4,8 @@ from collections.abc import Iterable
 import attrs
 
 from reconciler.features.hetzner import keys, readiness
-from reconciler.features.hetzner.cloud.errors import CloudError, lacks_capacity
+from reconciler.features.hetzner.cloud.errors import CloudError
+from reconciler.features.hetzner.cloud.records import Server
 from reconciler.features.hetzner.evidence import Evidence
 from reconciler.features.hetzner.fleet import keys_of
 from reconciler.features.hetzner.standalone.cluster import Cluster
@@ -15,7 +16,7 @@ from reconciler.features.hetzner.standalone.nodeclaim import (
     volumes,
 )
 from reconciler.features.hetzner.standalone.nodeclaim.launch import Launcher
-from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Snapshot
+from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Refused, Snapshot
 from reconciler.features.hetzner.standalone.nodeclaim.steps import (
     DeleteServer,
     GiveUp,
@@ -35,7 +36,7 @@ from reconciler.features.hetzner.views import (
 from reconciler.kube import errors
 from reconciler.kube.conditions import Condition
 from reconciler.kube.objects import Key, Object, now
-from reconciler.loop.applier import Applied, Applier
+from reconciler.loop.applier import Applied
 from reconciler.loop.backoff import Backoff
 from reconciler.loop.plan import Plan
 from reconciler.loop.reconciler import Reconciler
@@ -53,6 +54,8 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
         longest = cluster.settings.launch_retry
         self._launch_backoff = Backoff(min(1, longest), longest)
         self._next_launch: dict[Key, tuple[float, NodeClass]] = {}
+        self._launched: dict[Key, Server | Condition] = {}
+        """What each `Launch` came to, until its follow-up."""
         draining = fleet.claims.index(lambda claim: [claim.deleting and not claim.has(DRAINED)])
         self._held_as_surplus = fleet.claims.index(
             lambda claim: [claim.pool_key] if surplus.is_held(claim) else []
@@ -107,7 +110,7 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
                 snapshot = attrs.evolve(snapshot, lookup_error=listed)
             elif claim.server_id not in listed:
                 snapshot = await self._read_absence(snapshot, evidence)
-            return attrs.evolve(snapshot, recheck=evidence.recheck)
+            return _having_asked(snapshot, evidence)
         if claim.has(LAUNCHED):
             return snapshot  # It needs no class, so an unreadable one must not hold it up.
         node_class = self._fleet.classes.get(claim.class_key)
@@ -143,7 +146,7 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
         if node := termination.node_to_drain(snapshot):
             if not node.ready:
                 snapshot = await self._read_absence(snapshot, evidence)
-                snapshot = attrs.evolve(snapshot, recheck=evidence.recheck)
+                snapshot = _having_asked(snapshot, evidence)
             if snapshot.server_gone:
                 return snapshot
             if live and termination.is_drained(snapshot):
@@ -164,6 +167,7 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
             return snapshot
         servers, fresh = await evidence.servers_of(claim, self._fleet.landmarks(claim), fresh=live)
         error = servers if isinstance(servers, CloudError) else None
+        snapshot = _having_asked(snapshot, evidence) if error else snapshot
         return attrs.evolve(snapshot, servers=servers, servers_fresh=fresh, lookup_error=error)
 
     def decide(self, snapshot: Snapshot) -> Plan:
@@ -171,7 +175,7 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
 
     async def confirm(self, snapshot: Snapshot, plan: Plan) -> Snapshot:
         claim, actions = snapshot.claim, self._launcher.actions
-        if plan.paused:
+        if plan.paused or snapshot.outcome is not None:
             return snapshot
         if claim.deleting:
             return await self._read_remains(snapshot, live=True)
@@ -185,45 +189,40 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
         error = await actions.failure(claim.key)
         return attrs.evolve(snapshot, boot_error=error, recheck=actions.recheck(claim.key))
 
-    async def apply(self, snapshot: Snapshot, plan: Plan) -> Applied:
+    def record(self, snapshot: Snapshot, plan: Plan, applied: Applied) -> None:
         claim = snapshot.claim
         if claim.deleting or claim.has(REGISTERED):
             self.forget(claim.key)
-        if snapshot.boot_error and lacks_capacity(snapshot.boot_error.code):
-            self._cluster.sold_out.add((claim.labels[keys.TYPE], claim.labels[keys.ZONE]))
-        applied = await super().apply(snapshot, plan)
-        if claim.deleting and not plan.paused and not applied.cut_short:
-            await self._record_refusals(snapshot, applied)
-        return applied
+        if isinstance(snapshot.outcome, Condition) and snapshot.node_class:
+            if plan.steps:
+                log.warning("cannot launch a server", why=str(snapshot.outcome))
+            delay = self._launch_backoff.next_delay(claim.key)
+            self._next_launch[claim.key] = _clock() + delay, snapshot.node_class
 
-    async def _record_refusals(self, snapshot: Snapshot, applied: Applied) -> None:
-        """Put on a deleted claim what the API server or Hetzner has refused."""
-        written = [each for each in applied.done.values() if isinstance(each, Claim)]
-        claim = written[-1] if written else snapshot.claim
-        refusals: dict[Step, errors.ApiError] = {
+    def follow_up(self, snapshot: Snapshot, plan: Plan, applied: Applied) -> Snapshot | None:
+        """Has the claim record what became of its launch, or what its termination was refused."""
+        claim = applied.latest(snapshot.claim)
+        if (launched := self._launched.pop(claim.key, None)) is not None:
+            return attrs.evolve(snapshot, claim=claim, outcome=launched)
+        if not claim.deleting or plan.paused or applied.cut_short:
+            return None
+        evictions: dict[Step, errors.ApiError] = {
             step: error
             for step, error in applied.failed.items()
             if isinstance(step, Evict) and isinstance(error, errors.ApiError)
         }
-        if refusals:
-            # A refused eviction is routine, and the plan's own retry asks again.
-            applied.failed = {s: e for s, e in applied.failed.items() if s not in refusals}
-            await self._follow_up(termination.record_eviction_refusals(snapshot, claim, refusals))
-        for error in (snapshot.servers, *applied.failed.values()):
-            if isinstance(error, CloudError):
-                await self._follow_up(termination.record_cloud_error(claim, error))
-                raise error.with_traceback(None)
-
-    async def _follow_up(self, plan: Plan) -> None:
-        applied = await Applier(self.ctx, plan, self.take).run()
-        for error in applied.failed.values():
-            raise error
+        failures = (snapshot.servers, *applied.failed.values())
+        by_hetzner = next((each for each in failures if isinstance(each, CloudError)), None)
+        if not (evictions or by_hetzner):
+            return None
+        return attrs.evolve(snapshot, claim=claim, outcome=Refused(evictions, by_hetzner))
 
     async def take(self, step: Step) -> Object | None:
         history = self._cluster.history
         match step:
             case Launch():
-                await self._launch(step.target, step.node_class)
+                claim = step.target
+                self._launched[claim.key] = await self._launcher.launch(claim, step.node_class)
                 return None
             case DeleteServer():
                 await self._fleet.cloud.delete_server(step.server_id)
@@ -231,27 +230,22 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
             case GiveUp():
                 # Before the deletion, which wakes the pool that asks why.
                 history.record(step.target, step.failure, now())
+                if step.sold_out:
+                    self._cluster.sold_out.add(step.sold_out)
         stored = await super().take(step)
         if isinstance(step, SetConditions) and readiness.true(REGISTERED) in step.changes:
             history.record(step.target, readiness.true(HEALTHY), now())
         return stored
 
-    async def _launch(self, claim: Claim, node_class: NodeClass) -> None:
-        result = await self._launcher.launch(claim, node_class)
-        record = decisions.record_launch(claim, result)
-        await self._follow_up(record)
-        if isinstance(result, Condition):
-            if record.steps:
-                log.warning("cannot launch a server", why=str(result))
-            delay = self._launch_backoff.next_delay(claim.key)
-            self._next_launch[claim.key] = _clock() + delay, node_class
-            # The same failure twice writes nothing, and the next pass must still time the retry.
-            self.controller.wake(claim.key)
-
     def forget(self, key: Key) -> None:
         self._launch_backoff.forget(key)
         self._next_launch.pop(key, None)
+        self._launched.pop(key, None)
         self._launcher.actions.forget(key)
+
+
+def _having_asked(snapshot: Snapshot, evidence: Evidence) -> Snapshot:
+    return attrs.evolve(snapshot, recheck=evidence.recheck, unanswered=evidence.unanswered)
 
 
 def _clock() -> float:

@@ -6,12 +6,15 @@ from collections.abc import Iterator
 import attrs
 
 from reconciler.features.hetzner import classes, digests, keys, offerings, readiness
+from reconciler.features.hetzner.cloud.errors import lacks_capacity
 from reconciler.features.hetzner.cloud.records import Server
+from reconciler.features.hetzner.findings import unavailable
 from reconciler.features.hetzner.landmarks import UNCONFIRMED, ProjectUnconfirmed
 from reconciler.features.hetzner.offerings import Offering
 from reconciler.features.hetzner.readiness import false, true, unknown
+from reconciler.features.hetzner.standalone.history import Pair
 from reconciler.features.hetzner.standalone.nodeclaim import joining, surplus, termination
-from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Snapshot
+from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Refused, Snapshot
 from reconciler.features.hetzner.standalone.nodeclaim.steps import GiveUp, Launch
 from reconciler.features.hetzner.standalone.steps import set_conditions
 from reconciler.features.hetzner.views import (
@@ -47,6 +50,10 @@ _ADVICE = {
 
 def decide(snapshot: Snapshot) -> Plan:
     claim, node = snapshot.claim, snapshot.node
+    if isinstance(outcome := snapshot.outcome, Refused):
+        return termination.record_refusals(snapshot, outcome)
+    if outcome is not None:
+        return record_launch(claim, outcome)
     if claim.deleting:
         plan = termination.decide(snapshot)
     elif not claim.has(LAUNCHED):
@@ -60,7 +67,7 @@ def decide(snapshot: Snapshot) -> Plan:
         plan,
         subjects=[claim, node] if node else [claim],
         steps=[*_add_finalizer(claim), *_record_doubt(snapshot), *plan.steps],
-        findings=list(_recorded_stage(claim, node)),
+        findings=[*_recorded_stage(claim, node), *unavailable(snapshot.unanswered)],
         recheck=None if recheck == math.inf else recheck,
     )
 
@@ -116,7 +123,8 @@ def _launch(snapshot: Snapshot) -> Plan:
 def record_launch(claim: Claim, result: Server | Condition) -> Plan:
     """What to write once Hetzner has answered a `Launch`."""
     if isinstance(result, Condition):
-        return Plan(steps=set_conditions(claim, result))
+        # The same failure twice writes nothing, and the next pass must still time the retry.
+        return Plan(steps=set_conditions(claim, result), recheck=0)
     assert result.server_type
     assert result.location
     offering, steps = Offering(result.server_type, result.location.name), []
@@ -158,7 +166,12 @@ def _register(snapshot: Snapshot) -> Plan:
         return Plan(steps=steps)
     if error := snapshot.boot_error:
         message = f"Hetzner could not start the server: {error.code}: {error.message}"
-        return Plan(steps=[_give_up(claim, "LaunchFailed", message)])
+        pair = (
+            (claim.labels[keys.TYPE], claim.labels[keys.ZONE])
+            if lacks_capacity(error.code)
+            else None
+        )
+        return Plan(steps=[_give_up(claim, "LaunchFailed", message, pair)])
     registered = joining.NO_NODE
     if len(snapshot.nodes) > 1:
         listed = ", ".join(sorted(node.name for node in snapshot.nodes))
@@ -202,8 +215,9 @@ def _label(target: Claim | Node, labels: dict[str, str], reason: str) -> Step:
     return Update(target=target, changes=changes, reason=reason, message=message, minor=True)
 
 
-def _give_up(claim: Claim, reason: str, message: str) -> Step:
+def _give_up(claim: Claim, reason: str, message: str, sold_out: Pair | None = None) -> Step:
     return GiveUp(
+        sold_out=sold_out,
         target=claim,
         failure=false(HEALTHY, reason, message),
         reason="GiveUp",

@@ -1,7 +1,7 @@
 """One claim at one moment. What only a later stage of its life needs has a default."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 import attrs
@@ -12,6 +12,17 @@ from reconciler.features.hetzner.scheduling.views import Pod
 from reconciler.features.hetzner.settings import HetznerSettings
 from reconciler.features.hetzner.standalone.workloads import Guards
 from reconciler.features.hetzner.views import Claim, Node, NodeClass, Pool
+from reconciler.kube.conditions import Condition
+from reconciler.kube.errors import ApiError
+from reconciler.loop.steps import Step
+
+
+@attrs.frozen
+class Refused:
+    """What the API server and Hetzner have just refused a deleted claim."""
+
+    evictions: Mapping[Step, ApiError]
+    by_hetzner: CloudError | None
 
 
 @attrs.frozen(kw_only=True)
@@ -24,6 +35,11 @@ class Snapshot:
     """Every Node with the claim's provider ID. There should be only one."""
     recheck: float = math.inf
     """Seconds until Hetzner is due to be asked again."""
+
+    unanswered: Sequence[str] = ()
+    """Why questions to Hetzner got no answer."""
+    outcome: Server | Condition | Refused | None = None
+    """Of a follow-up: the launched server, why the launch failed, or what was refused."""
 
     next_launch: float | None = None
     """Seconds until a failed launch may be retried; None if none failed with this class."""

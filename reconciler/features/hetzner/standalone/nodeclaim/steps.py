@@ -1,5 +1,6 @@
 import attrs
 
+from reconciler.features.hetzner.standalone.history import Pair
 from reconciler.features.hetzner.views import Claim, Node, NodeClass
 from reconciler.kube.client import Client
 from reconciler.kube.conditions import Condition
@@ -24,6 +25,7 @@ class GiveUp(Delete):
 
     target: Claim
     failure: Condition
+    sold_out: Pair | None = None
     unchanged: bool = True
     served: bool = True
     """The pool backs off by itself and names the cause, which `WriteLoop` would hide."""

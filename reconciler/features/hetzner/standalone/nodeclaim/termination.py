@@ -1,6 +1,6 @@
 """Ends a deleted claim: drain its Node, wait for its volumes, delete its server, let both go."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -10,7 +10,7 @@ from reconciler.features.hetzner import keys, readiness
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.readiness import false, true, unknown
 from reconciler.features.hetzner.standalone.nodeclaim.draining import Drain, drain
-from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Snapshot
+from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Refused, Snapshot
 from reconciler.features.hetzner.standalone.nodeclaim.steps import (
     DeleteNode,
     DeleteServer,
@@ -72,19 +72,17 @@ def awaits_volumes(snapshot: Snapshot) -> bool:
     return snapshot.volumes is None or _volumes_detached(snapshot).status == "Unknown"
 
 
-def record_eviction_refusals(
-    snapshot: Snapshot, claim: Claim, refusals: Mapping[Step, errors.ApiError]
-) -> Plan:
-    """`claim` is as the pass has left it."""
-    step, error = min(refusals.items(), key=lambda each: str(each[0].ref))
-    assert step.ref
-    draining = _draining(snapshot, _refusal(step.ref.key) + error.message)
-    return Plan(steps=set_conditions(claim, draining))
-
-
-def record_cloud_error(claim: Claim, error: CloudError) -> Plan:
-    failed = unknown(TERMINATING, "DeleteFailed", str(error))
-    return Plan(steps=() if claim.has(TERMINATING) else set_conditions(claim, failed))
+def record_refusals(snapshot: Snapshot, refused: Refused) -> Plan:
+    """Put on the claim what the API server or Hetzner has refused."""
+    claim, wanted = snapshot.claim, []
+    if refused.evictions:
+        step, error = min(refused.evictions.items(), key=lambda each: str(each[0].ref))
+        assert step.ref
+        wanted.append(_draining(snapshot, _refusal(step.ref.key) + error.message))
+    if refused.by_hetzner and not claim.has(TERMINATING):
+        wanted.append(unknown(TERMINATING, "DeleteFailed", str(refused.by_hetzner)))
+    # A refused eviction is routine, and the first plan's own retry asks again.
+    return Plan(steps=set_conditions(claim, *wanted), answers=list(refused.evictions))
 
 
 def _deadline(claim: Claim) -> datetime | None:

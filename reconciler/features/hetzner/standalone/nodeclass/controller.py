@@ -56,13 +56,14 @@ class NodeClassReconciler(Reconciler[Snapshot]):
             now=now(),
             poll=fleet.settings.poll,
             recheck=evidence.recheck,
+            unanswered=evidence.unanswered,
         )
 
     def decide(self, snapshot: Snapshot) -> Plan:
         return decisions.decide(snapshot)
 
     async def confirm(self, snapshot: Snapshot, plan: Plan) -> Snapshot:
-        """Only the leader reads the user data, since a viewer may read no Secret."""
+        """Read the user data. It is done here, by the leader alone: a viewer reads no Secret."""
         if plan.paused:
             return snapshot
         node_class = snapshot.node_class
@@ -76,12 +77,10 @@ class NodeClassReconciler(Reconciler[Snapshot]):
         digest = await self._fleet.digest(node_class, digests.fingerprint(text.value))
         return classes.with_digest(user_data, digest)
 
-    async def apply(self, snapshot: Snapshot, plan: Plan) -> Applied:
-        applied = await super().apply(snapshot, plan)
+    def record(self, snapshot: Snapshot, plan: Plan, applied: Applied) -> None:
         if applied.done:
             before, after = snapshot.node_class, decisions.validated(snapshot)
             if after.images != before.images:
                 log.info("resolved images", images=after.images, before=before.images)
             if not after.ready:
                 log.warning("a class is not ready", why=classes.why_unready(after))
-        return applied

@@ -27,6 +27,8 @@ class Snapshot:
     now: datetime
     poll: float
     recheck: float
+    unanswered: Sequence[str] = ()
+    """Why questions to Hetzner got no answer."""
 
 
 def validated(snapshot: Snapshot) -> NodeClass:
@@ -47,6 +49,7 @@ def decide(snapshot: Snapshot) -> Plan:
         findings=[
             *findings.of_class(after, new_secret=snapshot.new_secret),
             *_stale_nodes(snapshot, after),
+            *findings.unavailable(snapshot.unanswered),
         ],
         recheck=snapshot.recheck,
         # Secrets are not watched, and one is often created just after its class.

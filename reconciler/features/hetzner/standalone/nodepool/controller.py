@@ -1,4 +1,3 @@
-import asyncio
 from collections.abc import Iterable
 from datetime import timedelta
 
@@ -20,8 +19,8 @@ from reconciler.loop.applier import Applied
 from reconciler.loop.findings import Effect
 from reconciler.loop.plan import Plan
 from reconciler.loop.reconciler import Reconciler
+from reconciler.turns import in_turns
 
-_CLAIMS_PER_TURN = 20
 _NEED_THE_SERVER = ("ServerTypeDrift", "LocationDrift")
 
 
@@ -29,7 +28,7 @@ class NodePoolReconciler(Reconciler[Snapshot]):
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._fleet = fleet = cluster.fleet
-        super().__init__(fleet.ctx, "hetzner-pools", POOLS.kind)
+        super().__init__(fleet.ctx, "hetzner-pools", POOLS.kind, threaded=True)
         self._rolling: set[Key] = set()
         """The pools in which a pod or its budget may be what a replacement waits for."""
         self._surveyor = Surveyor(cluster)
@@ -68,7 +67,7 @@ class NodePoolReconciler(Reconciler[Snapshot]):
         catalogue = await evidence.catalogue()
         alive = {claim.uid for claim in claims if not claim.deleting}
         current, members = revisions.of(pool, node_class), []
-        for claim in claims:
+        async for claim in in_turns(claims):
             node, found = cluster.node_of(claim), assessments.get(claim.key)
             counts = claim.has(DRIFTED) or _is_new(claim, alive)
             members.append(
@@ -98,6 +97,7 @@ class NodePoolReconciler(Reconciler[Snapshot]):
             launches=launches,
             timeout=timedelta(seconds=cluster.settings.replacement_timeout),
             recheck=evidence.recheck,
+            unanswered=evidence.unanswered,
         )
         return await self._surveyor.complete(snapshot)
 
@@ -112,7 +112,7 @@ class NodePoolReconciler(Reconciler[Snapshot]):
         any_drifted = any(claim.has(DRIFTED) for claim in claims)
         edited = not progress.is_rolled_out(pool, node_class)
         found = {}
-        for count, claim in enumerate(filter(is_checked, claims), 1):
+        async for claim in in_turns(filter(is_checked, claims)):
             is_new = _is_new(claim, alive)
             if (
                 is_new
@@ -122,25 +122,23 @@ class NodePoolReconciler(Reconciler[Snapshot]):
                 found[claim.key] = await self._fleet.assess(
                     claim, pool, node_class, claim.drift_reason, evidence, by_id=is_new
                 )
-                if count % _CLAIMS_PER_TURN == 0:
-                    await asyncio.sleep(0)
         return found
 
     def decide(self, snapshot: Snapshot) -> Plan:
         return decisions.decide(snapshot)
 
-    def forecast(self, snapshot: Snapshot) -> Plan:
+    async def forecast(self, snapshot: Snapshot) -> Plan:
         """The same plan, with what the nodes whose turn has not come would strand."""
-        return decisions.decide(attrs.evolve(snapshot, forecast=True))
+        return await self.plan(attrs.evolve(snapshot, forecast=True))
 
     async def confirm(self, snapshot: Snapshot, plan: Plan) -> Snapshot | None:
-        """A step on a claim rests on a count or an absence, and others write claims too."""
+        """Read pool, class and claims live: a step on a claim rests on a count or an absence."""
         pool = snapshot.pool
         if plan.paused:
             return snapshot
         if failure_on_record(pool):
             snapshot = await self._surveyor.complete(snapshot, retry=True)
-            plan = self.decide(snapshot)
+            plan = await self.plan(snapshot)
         if all(step.ref == pool.ref for step in plan.steps):
             return snapshot
         self._surveyor.forget()
@@ -150,13 +148,14 @@ class NodePoolReconciler(Reconciler[Snapshot]):
         fresh = await self._observe(pool.key, [claim for claim in live if claim.ours])
         return fresh and await self._surveyor.complete(fresh, retry=True)
 
-    async def apply(self, snapshot: Snapshot, plan: Plan) -> Applied:
+    def record(self, snapshot: Snapshot, plan: Plan, applied: Applied) -> None:
         replacing = any(finding.effect is Effect.REPLACE for finding in plan.findings)
         if replacing or len(snapshot.alive) < len(snapshot.members):
+            if snapshot.pool.key not in self._rolling:
+                self.controller.wake(snapshot.pool.key)  # A pod may have changed during the pass.
             self._rolling.add(snapshot.pool.key)
         else:
             self._rolling.discard(snapshot.pool.key)
-        return await super().apply(snapshot, plan)
 
     def forget(self, key: Key) -> None:
         self._rolling.discard(key)

@@ -52,6 +52,7 @@ def decide(snapshot: Snapshot) -> Plan:
             *draft.steps,
         ],
         findings=[
+            *findings.unavailable(snapshot.unanswered),
             *_invalid(snapshot),
             *_unhealthy(snapshot),
             *draft.findings,

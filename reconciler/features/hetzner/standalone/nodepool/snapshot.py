@@ -120,6 +120,8 @@ class Snapshot:
     pool_hash: tuple[str, str] | None = None
     recheck: float = math.inf
     """Seconds until Hetzner is due to be asked again."""
+    unanswered: Sequence[str] = ()
+    """Why questions to Hetzner got no answer."""
     forecast: bool = False
     """Whether to check the pods of nodes whose turn has not come, too. It adds only findings."""
 

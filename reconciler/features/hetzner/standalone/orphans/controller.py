@@ -45,22 +45,22 @@ class OrphanReconciler(Reconciler[Snapshot]):
         return Snapshot(
             orphans=found,
             doubt=doubt,
-            orphaned_for={id: clock - seen for id, seen in self._first_seen.items()},
+            orphaned_for={id: clock - since for id, since in self._first_seen.items()},
             orphan_age=settings.orphan_age,
             delete=settings.delete_orphans,
             recheck=evidence.recheck,
+            unanswered=evidence.unanswered,
         )
 
     def decide(self, snapshot: Snapshot) -> Plan:
         return decisions.decide(snapshot)
 
-    async def apply(self, snapshot: Snapshot, plan: Plan) -> Applied:
+    def record(self, snapshot: Snapshot, plan: Plan, applied: Applied) -> None:
         if snapshot.orphans is not None:
             known, clock = self._first_seen, asyncio.get_running_loop().time()
             self._first_seen = {each.id: known.get(each.id, clock) for each in snapshot.orphans}
             for server in (each for each in snapshot.orphans if each.id not in known):
                 log.warning("a server has no claim and no Node", server=server.id, host=server.name)
-        return await super().apply(snapshot, plan)
 
     async def take(self, step: Step) -> None:
         assert isinstance(step, DeleteOrphan)

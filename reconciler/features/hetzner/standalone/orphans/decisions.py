@@ -6,6 +6,7 @@ import attrs
 from reconciler.features.hetzner import keys
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import Server
+from reconciler.features.hetzner.findings import unavailable
 from reconciler.features.hetzner.landmarks import UNCONFIRMED
 from reconciler.features.hetzner.standalone.orphans.steps import DeleteOrphan
 from reconciler.features.hetzner.views import Claim, Node
@@ -26,6 +27,8 @@ class Snapshot:
     orphan_age: float
     delete: bool
     recheck: float
+    unanswered: Sequence[str] = ()
+    """Why questions to Hetzner got no answer."""
 
 
 def orphans(
@@ -44,7 +47,7 @@ def orphans(
 
 
 def decide(snapshot: Snapshot) -> Plan:
-    steps, findings = [], []
+    steps, findings = [], unavailable(snapshot.unanswered)
     for server in snapshot.orphans or ():
         name = f"server {server.id} ({server.name})"
         message = f"{name} has our cluster label, but no claim and no Node"
