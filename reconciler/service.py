@@ -116,7 +116,7 @@ class Service:
         Later failures are only noted: leaving the Service would not mend them, and would take
         the webhook of a healthy feature away.
         """
-        informers = list(self._runtime.informers)
+        informers = [each for each in self._runtime.informers if each.essential]
         notes = [note for each in informers if (note := each.problem or each.blocker)]
         if self._elector and self._elector.problem:
             notes.append(self._elector.problem)

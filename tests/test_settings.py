@@ -1,11 +1,9 @@
-import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from fakes.cluster.ports import Port
 from reconciler import durations, features
 from reconciler.settings import BadSettings, ServiceSettings, read, variables
 from reconciler.telemetry.traces import TraceSettings
@@ -114,40 +112,6 @@ def test_what_is_not_used_is_not_imported():
     assert "reconciler.features.hypervisors.views" in imported
     unused = {"opentelemetry", "hcloud", "reconciler.features.sandboxes.settings"}
     assert unused & imported == set()
-
-
-def test_the_service_refuses_to_start_if_aiohttp_cannot_be_stopped_from_resending(tmp_path):
-    program = """
-import aiohttp
-from reconciler.cli import main
-
-def without_the_switch(self, *args, build=aiohttp.ClientSession.__init__, **kwargs):
-    build(self, *args, **kwargs)
-    del self._retry_connection
-
-aiohttp.ClientSession.__init__ = without_the_switch
-main(["run"])
-"""
-    with Port(closed=True) as nowhere:
-        config = {
-            "current-context": "x",
-            "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
-            "clusters": [{"name": "c", "cluster": {"server": f"http://{nowhere.address}"}}],
-            "users": [{"name": "u", "user": {"token": "t"}}],
-        }
-        (tmp_path / "config").write_text(json.dumps(config))
-        env = {
-            "KUBECONFIG": str(tmp_path / "config"),
-            "RECONCILER_HYPERVISORS": "true",
-            "RECONCILER_HTTP_ADDRESS": "127.0.0.1:0",
-        }
-        command = [sys.executable, "-c", program]
-        result = subprocess.run(
-            command, env=env, cwd=ROOT, capture_output=True, text=True, timeout=60
-        )
-    assert result.returncode == 2
-    _connecting, line = result.stderr.splitlines()
-    assert "has no ClientSession._retry_connection" in line
 
 
 def test_every_variable_is_documented():

@@ -17,13 +17,13 @@ from reconciler.kube.selectors import EVERYTHING, Field, Selector
 from reconciler.kube.transport import Guard, Query, Request, Transport
 from reconciler.kube.writes import Header, Outcome, Write, record
 from reconciler.telemetry.logs import log
+from reconciler.turns import give_way
 
 T = TypeVar("T")
 
 _PAGE_SIZE = "500"
 # Slack for the server to end a watch itself, before we take the connection for dead.
 _WATCH_SLACK_SECONDS = 10
-_DECODED_PER_TURN = 50
 # A list that fails after this long is taken to have been cut off, whatever the error says.
 _SLOW_LIST_SECONDS = 10
 # The server selects on these as they are stored. Some others it computes, so we cannot.
@@ -108,9 +108,10 @@ def unguarded() -> None:
 
 
 class Client:
-    """Reads are live. Writes pass `guard` first, and are recorded for the running reconcile.
+    """Reads and writes objects of any kind, as views.
 
-    A write to an object that has the pause annotation is refused with `errors.Paused`.
+    Reads are live. Writes pass `guard` first, and are recorded for the running reconcile. A write
+    to an object that has the pause annotation is refused with `errors.Paused`.
     """
 
     def __init__(self, calls: Transport, watches: Transport, guard: Guard = read_only) -> None:
@@ -120,7 +121,7 @@ class Client:
         self._laid_over: dict[Resource, dict[Key, bytes | None]] = {}
 
     def lay_over(self, ref: Ref, body: bytes | None) -> None:
-        """For `plan`: `get` and `list` answer as if the cluster held `body`, or nothing."""
+        """Make `get` and `list` answer as if the cluster held `body`, or nothing, for `plan`."""
         self._laid_over.setdefault(ref.resource, {})[ref.key] = body
 
     async def get(self, view: type[V], key: Key) -> V | None:
@@ -157,7 +158,7 @@ class Client:
         return items
 
     async def list_if_served(self, view: type[V], labels: Selector = EVERYTHING) -> Sequence[V]:
-        """An absent kind counts as having no objects, so nothing destructive may rest on it."""
+        """List a kind, as empty if it is not served. So nothing destructive may rest on this."""
         with suppress(errors.KindAbsent):
             return await self.list(view, labels=labels)
         return ()
@@ -183,7 +184,7 @@ class Client:
     async def _scan_unselected(
         self, scope: Scope, convert: Callable[[msgspec.Raw], T | None]
     ) -> tuple[Sequence[T], str]:
-        """Every object crosses the wire, but no request costs the server more than one page."""
+        """List everything and select here, so that no request costs the server over one page."""
         return await self._scan(
             Scope(scope.resource, scope.namespace),
             lambda raw: convert(raw) if scope.selects(bytes(raw)) else None,
@@ -207,11 +208,10 @@ class Client:
         while True:
             request = scope.request(("limit", limit), ("continue", token))
             page = _decode(_Page, await self._calls.send(request), request)
-            for count, item in enumerate(map(convert, page.items or ()), 1):
+            for item in map(convert, page.items or ()):
                 if item is not None:
                     items.append(item)
-                if count % _DECODED_PER_TURN == 0:
-                    await asyncio.sleep(0)
+                await give_way()
             token, version = page.metadata.next, page.metadata.resource_version
             del page  # Megabytes, not needed while the next one arrives.
             if not token:
@@ -219,7 +219,7 @@ class Client:
 
     def watch(
         self, scope: Scope, version: str, seconds: int
-    ) -> AbstractAsyncContextManager[AsyncIterator[Sequence[bytes]]]:
+    ) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
         request = scope.request(
             ("watch", "1"),
             ("resourceVersion", version),
@@ -322,7 +322,7 @@ class Client:
         await self._remove(obj, Request("DELETE", obj.resource.path(*obj.key), body=options))
 
     async def evict(self, pod: Object) -> None:
-        """Raises `TooManyRequests` while a PodDisruptionBudget forbids it."""
+        """Evict a pod. Raises `TooManyRequests` while a PodDisruptionBudget forbids it."""
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -382,7 +382,7 @@ def without_finalizer(obj: Object, finalizer: str) -> JSON:
 
 
 def _timed_out(error: errors.Failure, seconds: float) -> bool:
-    """The server and most proxies answer 504. Others answer 502, or just hang up."""
+    """Whether a list was cut off for its length. Most proxies say 504; some 502, or nothing."""
     if isinstance(error, errors.ApiError) and (error.code < 500 or error.code == 504):
         return error.code == 504
     return seconds >= _SLOW_LIST_SECONDS

@@ -75,7 +75,7 @@ class Credentials:
 
     @property
     def namespace(self) -> str:
-        """Our own, which holds the Lease."""
+        """Our own namespace, which holds the Lease."""
         return self._pod_namespace or self.selection.namespace or "default"
 
     @property
@@ -91,7 +91,7 @@ class Credentials:
         return f"{chosen.cluster.server} ({source}{acting})"
 
     async def current(self) -> Identity:
-        """Tokens and certificates rotate, so they are read again every minute."""
+        """The identity to present. It is read again every minute, since credentials rotate."""
         if time.monotonic() >= min(self._read_at + _REREAD_SECONDS, self._expires_at):
             if self._renewal is None or self._renewal.done():
                 self._renewal = asyncio.create_task(self._renew(), name="credentials")
@@ -100,7 +100,7 @@ class Credentials:
         return self.identity
 
     def rejected(self, presented: Identity) -> None:
-        """After a 401. Of many requests that presented the same, only the first counts."""
+        """Have an identity that got a 401 read again. Only its first 401 counts."""
         if presented is self.identity:
             self._issued = None
             self.read_again()

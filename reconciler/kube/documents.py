@@ -27,7 +27,7 @@ _NO_KEY, _MERGE = object(), object()
 
 
 class BadDocument(Exception):
-    """Its cause quotes nothing of the text, which may hold a Secret's value."""
+    """The text is not YAML or JSON. The cause quotes none of it, since it may be a Secret."""
 
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(f"{line}: {cause}")
@@ -45,7 +45,7 @@ def parse(text: str) -> Iterator[Document]:
 
 
 def _json_documents(text: str) -> Iterator[Document]:
-    """JSON is nearly YAML, but for escaped emoji and several values in a row."""
+    """Parse JSON, which as YAML would fail on escaped emoji and on several values in a row."""
     if _json_values(text) > MAX_VALUES:
         raise BadDocument(1, _TOO_LARGE)
 
@@ -69,7 +69,7 @@ def _json_documents(text: str) -> Iterator[Document]:
 
 
 def _json_values(text: str) -> int:
-    """At least as many as it holds, counted before any takes up memory."""
+    """An upper bound on the values in JSON text, counted before any takes up memory."""
     marks = sum(map(text.count, ",:[{"))
     if marks > MAX_VALUES:
         for string in re.finditer(r'"(?:[^"\\]++|\\.)*+"?', text):
@@ -134,7 +134,7 @@ def _yaml_documents(text: str) -> Iterator[Document]:
 
 
 def _build(events: Iterator[Any]) -> Iterator[Document]:
-    """Straight from the parser's events: PyYAML's tree of nodes takes 350 bytes for each value.
+    """Build documents from the parser's events. PyYAML's node tree takes 350 bytes a value.
 
     An alias shares its anchor's value, so what is too large once expanded is never built.
     """

@@ -100,7 +100,7 @@ class Recorder:
         self.record(Event(obj, reason, message, warning=True, once=once))
 
     def record(self, event: Event) -> bool:
-        """Whether it was queued: it is not if it was said before, or if there are too many."""
+        """Queue an Event. False if it was said before, or if there are too many."""
         said, topic = _occurrence(event), None
         if event.once:
             topic = said if event.occasion is None else said._replace(message=event.occasion)
@@ -167,7 +167,7 @@ def _occurrence(event: Event) -> _Occurrence:
 
 
 def event_body(event: Event, at: datetime, suffix: str) -> JSON:
-    """For an Event that its writer keeps up to date itself. `suffix` ends its name."""
+    """The body of an Event that its writer keeps up to date itself. `suffix` ends its name."""
     return _body(_occurrence(event), at, suffix)
 
 

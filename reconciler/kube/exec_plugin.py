@@ -41,7 +41,7 @@ class _Answer(View, frozen=True):
 
 
 async def run(plugin: Exec, cluster: Cluster, env: Mapping[str, str]) -> Issued:
-    """Errors leave out its arguments, environment and output, which can all hold secrets."""
+    """Run a credential plugin. Errors omit its arguments, environment and output, as secret."""
     if plugin.api_version not in (_V1, _V1BETA1):
         raise Unusable(f"exec.apiVersion must be {_V1} or {_V1BETA1}")
     interactive = _interactive(plugin)

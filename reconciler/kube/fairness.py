@@ -32,7 +32,7 @@ def least_busy(candidates: Iterable[H], busy: Counter[H]) -> H:
 
 
 def count_down(counter: Counter[H], key: H) -> None:
-    """Leaves no zero behind, so that names that come and go take no memory."""
+    """Lower a count, and drop it at zero, so that names that come and go take no memory."""
     counter[key] -= 1
     if not counter[key]:
         del counter[key]

@@ -21,7 +21,7 @@ Headers = tuple[tuple[str, str], ...]
 
 @attrs.frozen(repr=False)
 class Tls:
-    """Two are equal while their certificates are, so a connection pool can be kept."""
+    """A connection's TLS set-up. Two are equal while their certificates are, so a pool is kept."""
 
     configuration: Configuration = attrs.field(eq=False)
     contents: tuple[bytes, ...]
@@ -34,7 +34,7 @@ class Identity:
 
 
 def needs_plugin(cluster: Cluster, user: User) -> bool:
-    """Any credential beside `exec` wins over it."""
+    """Whether to run the user's `exec` plugin. Any other credential wins over it."""
     certificate = user.client_certificate or user.client_certificate_data
     return _secure(cluster) and not (user.token or user.token_file or user.username or certificate)
 
@@ -91,7 +91,7 @@ def _authorization(user: User) -> str | None:
 
 
 def _id_token(provider: AuthProvider) -> str:
-    """Never refreshed here: that can spend the refresh token, and we do not write the file."""
+    """The current OIDC token. A refresh could spend the refresh token, so we make none."""
     if provider.name != "oidc":
         raise Unusable(f"auth-provider {provider.name!r} is not supported; use an exec plugin")
     token = provider.config.get("id-token", "")
@@ -150,7 +150,7 @@ async def _tls(cluster: Cluster, user: User) -> Tls:
 
 
 def _check(configuration: Configuration) -> None:
-    """Fails now, by name, on what would otherwise fail inside a request."""
+    """Load the certificates, so that a bad one fails now, by name, and not inside a request."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         if configuration.ssl_ca_cert:

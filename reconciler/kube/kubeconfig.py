@@ -17,7 +17,7 @@ from yarl import URL
 
 
 class Unusable(Exception):
-    """Names the field at fault, and never quotes a credential."""
+    """A kubeconfig cannot be used. It names the field at fault, and never quotes a credential."""
 
 
 class _Fields(msgspec.Struct, frozen=True, rename="kebab"):
@@ -127,7 +127,7 @@ class NoContext(Unusable):
 
 
 def select(paths: Sequence[Path], context: str = "") -> Selection:
-    """The first file that has a name, or a `current-context`, wins. Absent files are skipped."""
+    """Pick a context from the files that exist. The first to have a name or a choice wins."""
     files = {path: _read(path) for path in paths if path.exists()}
     if not files:
         raise NoContext("there is no such file")
@@ -151,7 +151,7 @@ def select(paths: Sequence[Path], context: str = "") -> Selection:
 
 
 class _Loader(yaml.CSafeLoader):
-    """To kubectl, a date is a string."""
+    """Reads YAML as kubectl does, to which a date is a string."""
 
 
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _loader, node: node.value)

@@ -15,7 +15,7 @@ _KUSTOMIZE = "kustomize.config.k8s.io/v1beta1"
 
 
 class BadManifest(Failure):
-    """Its text names the file, the line where there is one, and the cause."""
+    """A manifest cannot be read. It names the file, the line if there is one, and the cause."""
 
 
 class Manifest(NamedTuple):
@@ -30,7 +30,7 @@ class Manifest(NamedTuple):
 
 
 def entries(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Its manifest files, and its subfolders."""
+    """A folder's manifest files, and its subfolders."""
     try:
         # A mounted ConfigMap keeps its files in dot-folders and links to them.
         shown = sorted(each for each in folder.iterdir() if each.name[0] != ".")
@@ -41,15 +41,7 @@ def entries(folder: Path) -> tuple[list[Path], list[Path]]:
 
 
 def read_folder(path: Path) -> list[Manifest]:
-    return [manifest for file in entries(path)[0] for manifest in read_file(file)]
-
-
-def read_file(path: Path) -> list[Manifest]:
-    return list(in_file(path))
-
-
-def read_stream(stream: IO[bytes], source: str) -> list[Manifest]:
-    return list(in_stream(stream, source))
+    return [manifest for file in entries(path)[0] for manifest in in_file(file)]
 
 
 def in_file(path: Path) -> Iterator[Manifest]:
@@ -61,7 +53,7 @@ def in_file(path: Path) -> Iterator[Manifest]:
 
 
 def in_stream(stream: IO[bytes], source: str) -> Iterator[Manifest]:
-    """One by one, for a caller that keeps less than all of each."""
+    """A stream's objects, one by one, so that a caller may keep less than all of each."""
     try:
         for document in documents.parse(_text(stream, source)):
             yield from _objects(document, source)

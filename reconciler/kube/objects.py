@@ -183,7 +183,7 @@ def only(entries: dict[str, str], keys: Iterable[str]) -> dict[str, str]:
 def trimmed(
     obj: V, *, labels: Iterable[str] = (), annotations: Iterable[str] = (), **changes: Any
 ) -> V:
-    """With only these labels and annotations, and the pause annotation.
+    """A copy with only these labels and annotations, and the pause annotation.
 
     Keys that a feature does not read would cost memory, and their changes a reconcile.
     """

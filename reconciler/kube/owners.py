@@ -16,7 +16,7 @@ class _Meta(Meta, frozen=True):
 
 
 class Owned(Object, frozen=True):
-    """With every field of its owner references, so that those that stay go back whole."""
+    """An object with every field of its owner references, so that a patch returns them whole."""
 
     metadata: _Meta
 

@@ -38,7 +38,7 @@ def _address(host: str) -> IPv4Address | IPv6Address | None:
 
 
 def _matches(entry: str, host: str, port: int | None) -> bool:
-    """An entry of NO_PROXY is `*`, a CIDR, or an address or a domain with an optional port."""
+    """Whether an entry of NO_PROXY covers a host: `*`, a CIDR, or an address or domain[:port]."""
     if entry == "*":
         return True
     address = _address(host)

@@ -43,7 +43,7 @@ def plain(text: str) -> Scalar:
 
 
 def number(value: float) -> int | float:
-    """As kubectl sends it: `1e5` and `3.0` reach the server as integers."""
+    """A number as kubectl sends it: `1e5` and `3.0` reach the server as integers."""
     if not math.isfinite(value):
         raise ValueError("not a number that JSON can hold; put it in quotes")
     return int(value) if value.is_integer() and abs(value) < 2**63 else value

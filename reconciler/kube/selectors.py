@@ -129,7 +129,7 @@ class Selector:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From the form that `kubectl -l` takes."""
+        """Read a selector in the form that `kubectl -l` takes."""
         return cls(tuple(_terms(text.strip())))
 
     @classmethod
@@ -138,7 +138,7 @@ class Selector:
 
     @classmethod
     def from_spec(cls, spec: JSON) -> "Selector":
-        """From `matchLabels` and `matchExpressions`."""
+        """Read a selector from `matchLabels` and `matchExpressions`."""
         terms = spec.get("matchExpressions") or ()
         size = len(spec.get("matchLabels") or ()) + len(terms)
         if size > MAX_SIZE or size + sum(len(t.get("values") or ()) for t in terms) > MAX_SIZE:
@@ -150,7 +150,7 @@ class Selector:
         return cls.of(spec.get("matchLabels") or {}) & cls(expressions)
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        """It costs as much as the labels are many, however many terms there are."""
+        """Whether the labels meet every term. The cost grows with the labels, not the terms."""
         if not self._required_keys <= labels.keys():
             return False
         rules = self._rules

@@ -12,7 +12,7 @@ def _same(one: JSON, other: JSON) -> bool:
 
 
 def has_taint(taints: Sequence[JSON], taint: JSON) -> bool:
-    """By key and effect, which is what makes a taint unique on a Node."""
+    """Whether one has this key and effect, which is what makes a taint unique on a Node."""
     return any(_same(present, taint) for present in taints)
 
 

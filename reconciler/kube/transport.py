@@ -1,4 +1,8 @@
-"""HTTP to the API server: credentials, deadlines, short retries, metrics and spans."""
+"""HTTP to the API server: credentials, deadlines, short retries, metrics and spans.
+
+kubernetes-asyncio's client sends each request. What it has no option for is in one aiohttp
+middleware, `Transport._exchange`.
+"""
 
 import asyncio
 import copy
@@ -14,7 +18,7 @@ import aiohttp
 import msgspec
 import tenacity
 from aiohttp.abc import AbstractStreamWriter
-from kubernetes_asyncio.client.rest import RESTClientObject
+from kubernetes_asyncio.client import ApiClient
 from yarl import URL
 
 from reconciler import __version__
@@ -23,6 +27,7 @@ from reconciler.kube.credentials import Credentials
 from reconciler.kube.fairness import FairLimiter
 from reconciler.kube.identity import Identity, Tls
 from reconciler.telemetry import metrics, traces
+from reconciler.turns import in_turns
 
 Guard = Callable[[], None]
 """Raises `WriteRefused` unless this process may write right now. Safe to call in a thread."""
@@ -31,7 +36,7 @@ Query = Sequence[tuple[str, str]]
 
 # Waits beyond this belong to the work queue, where they occupy no worker.
 _IN_CALL_SECONDS = 5
-_LINES_PER_TURN = 200
+_REDIRECTS = range(300, 400)
 _NO_ANSWER = (aiohttp.ClientError, TimeoutError, OSError)
 # `labels` validates and takes a lock on every call.
 _requests = cache(metrics.REQUESTS.labels)
@@ -78,35 +83,26 @@ class Request(NamedTuple):
         return f"{self.method} {self.path}"
 
 
-class _Body(aiohttp.BytesPayload):
-    """Asks the guard again as it goes on the wire: the Lease can run out while we connect."""
+_sending: ContextVar[tuple[Request, Identity]] = ContextVar("sending")
+"""For the middleware, to which the library passes no argument of ours."""
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(msgspec.json.encode(request.body), content_type=request.content_type)
-        self._guard = request.guard
+
+class _GuardedBody(aiohttp.BytesPayload):
+    """A body that asks the guard as it goes on the wire: the Lease can run out while we connect."""
+
+    def __init__(self, body: bytes, guard: Guard) -> None:
+        super().__init__(body)
+        self._guard = guard
 
     async def write_with_length(
         self, writer: AbstractStreamWriter, content_length: int | None
     ) -> None:
-        if self._guard is not None:
-            self._guard()
+        self._guard()
         await super().write_with_length(writer, content_length)
 
 
 def _asked_wait(error: BaseException) -> float:
     return error.retry_after if isinstance(error, errors.Failure) else 0
-
-
-def _never_resend(session: aiohttp.ClientSession) -> None:
-    """aiohttp resends a PUT or DELETE whose reply was lost, and has only a private switch."""
-    if not hasattr(session, "_retry_connection"):
-        session.detach()  # It has no connection yet, so this is as good as closing it.
-        raise errors.Terminal(
-            f"aiohttp {aiohttp.__version__} has no ClientSession._retry_connection, so it cannot "
-            "be stopped from sending a write twice. Install the version of aiohttp that "
-            "requirements/runtime.txt pins."
-        )
-    session._retry_connection = False
 
 
 class Transport:
@@ -120,18 +116,15 @@ class Transport:
         self._credentials = credentials
         self._connections = 2 * connections  # For both sets of slots.
         self._tls = credentials.identity.tls
-        self._session = self._new_session(self._tls)
-        self._former: aiohttp.ClientSession | None = None
-        self._route: dict[str, Any] = {
-            "proxy": credentials.proxy,
-            "server_hostname": cluster.tls_server_name or None,
-        }
+        self._client = self._new_client(self._tls)
+        self._former: ApiClient | None = None
         # Within a cluster, inflating costs more than the bytes that it saves.
         compress = compress and not cluster.disable_compression
-        self._constant_headers = (
-            ("Accept-Encoding", "gzip" if compress else "identity"),
-            ("User-Agent", f"reconciler/{__version__}"),
-        )
+        self._headers = {
+            "Accept": "application/json",
+            "Accept-Encoding": "gzip" if compress else "identity",
+            "User-Agent": f"reconciler/{__version__}",
+        }
         self._timeout = aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout, 10))
         # Requests queue here, not in the pool, so that no wait lies between guard and send.
         self._slots = FairLimiter(connections)
@@ -139,34 +132,40 @@ class Transport:
         self._host = urlsplit(self.url).netloc
         _requests(200, "GET", self._host)
 
-    def _new_session(self, tls: Tls) -> aiohttp.ClientSession:
-        """The library's session, with its TLS set-up but without its per-call model handling."""
+    def _new_client(self, tls: Tls) -> ApiClient:
+        """The library's client, with our middleware on its connections."""
         configuration = copy.copy(tls.configuration)
         configuration.connection_pool_maxsize = self._connections
-        # With it, aiohttp looks for a proxy and a netrc on every request, in two thread hops.
-        configuration.trust_env = False
-        session: aiohttp.ClientSession = RESTClientObject(configuration).pool_manager
-        _never_resend(session)
-        return session
+        configuration.proxy = str(proxy) if (proxy := self._credentials.proxy) else None
+        configuration.tls_server_name = self._credentials.selection.cluster.tls_server_name or None
+        client = ApiClient(configuration)
+        # A session takes middlewares only as it is made. Ours also leaves `trust_env` off, with
+        # which aiohttp looks for a proxy and a netrc on every request, in two thread hops.
+        plain = client.rest_client.pool_manager
+        client.rest_client.pool_manager = aiohttp.ClientSession(
+            connector=plain.connector, middlewares=[self._exchange], read_bufsize=2**21
+        )
+        plain.detach()
+        return client
 
     async def _identity(self) -> Identity:
-        """A connection keeps the certificates that it began with, so new ones get a new pool."""
+        """What to present now. New certificates get a new pool: a connection keeps its first."""
         identity = await self._credentials.current()
         if identity.tls != self._tls:
-            session, self._tls = self._new_session(identity.tls), identity.tls
+            client, self._tls = self._new_client(identity.tls), identity.tls
             # Requests in flight have until the next rotation to finish.
-            oldest, self._former, self._session = self._former, self._session, session
+            oldest, self._former, self._client = self._former, self._client, client
             if oldest:
                 await oldest.close()
         return identity
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._client.close()
         if self._former:
             await self._former.close()
 
     async def send(self, request: Request) -> bytes:
-        """The body of a 2xx answer."""
+        """Send a request, and return the body of its 2xx answer. Any other is an `ApiError`."""
         try:
             return await self._attempt(request)
         except errors.Unauthorized:
@@ -209,19 +208,6 @@ class Transport:
         name, reserved = _flow.get()
         return (self._reserved_slots if reserved else self._slots).slot(name, request.namespace)
 
-    def _headers(
-        self, request: Request, identity: Identity, accept: str = "application/json"
-    ) -> list[tuple[str, str]]:
-        headers = [
-            *self._constant_headers,
-            ("Content-Type", request.content_type),
-            ("Accept", accept),
-        ]
-        headers += identity.headers
-        if request.guard is not None:
-            request.guard()
-        return headers
-
     def _locate(self, request: Request) -> URL:
         query = f"?{urlencode(request.query)}" if request.query else ""
         return URL(self.url + request.path + query, encoded=True)
@@ -229,28 +215,57 @@ class Transport:
     async def _open(
         self, request: Request, timeout: aiohttp.ClientTimeout
     ) -> aiohttp.ClientResponse:
+        """Send a request through the library, and return the answer with its body unread."""
+        sending = _sending.set((request, await self._identity()))
         try:
-            identity = await self._identity()
-            response = await self._session.request(
+            # `call_api` would only add passes over the body in Python, and keep the last answer.
+            response: aiohttp.ClientResponse = await self._client.request(
                 request.method,
                 self._locate(request),
-                headers=self._headers(request, identity),
-                data=None if request.body is None else _Body(request),
-                timeout=timeout,
-                allow_redirects=False,
-                **self._route,
+                headers={**self._headers, "Content-Type": request.content_type},
+                body=msgspec.to_builtins(request.body),
+                _preload_content=False,
+                _request_timeout=timeout,
             )
+        except _NO_ANSWER as error:  # The deadline, which is kept outside the middleware.
+            raise self._unanswered(request, error) from None
+        finally:
+            _sending.reset(sending)
+        return response
+
+    async def _exchange(
+        self, outgoing: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """Send one request, as our identity and past its guard, exactly once.
+
+        Around this, aiohttp would resend a PUT or DELETE whose reply was lost, and follow a
+        redirect. It does neither when it meets an error of ours instead.
+        """
+        request, identity = _sending.get()
+        outgoing.headers.extend(identity.headers)  # Some repeat, which the library's dict cannot.
+        if request.guard is not None:
+            request.guard()
+            if outgoing.body:
+                body = await outgoing.body.as_bytes()
+                await outgoing.update_body(_GuardedBody(body, request.guard))
+        try:
+            response = await send(outgoing)
         except _NO_ANSWER as error:
-            if isinstance(error.__cause__, errors.WriteRefused):
-                raise error.__cause__ from None
-            if isinstance(error, aiohttp.ClientSSLError):
-                self._credentials.read_again()  # The CA may have rotated.
-            _requests("<error>", request.method, self._host).inc()
-            raise self._unreachable(request, error) from None
+            raise self._unanswered(request, error) from None
         _requests(response.status, request.method, self._host).inc()
         if response.status == 401:
             self._credentials.rejected(identity)
+        elif response.status in _REDIRECTS:
+            raise self._error(request, response, await self._read(request, response))
         return response
+
+    def _unanswered(self, request: Request, error: Exception) -> errors.Failure:
+        if isinstance(error.__cause__, errors.WriteRefused):
+            return error.__cause__
+        if isinstance(error, aiohttp.ClientSSLError):
+            self._credentials.read_again()  # The CA may have rotated.
+        _requests("<error>", request.method, self._host).inc()
+        return self._unreachable(request, error)
 
     async def _read(self, request: Request, response: aiohttp.ClientResponse) -> bytes:
         try:
@@ -283,8 +298,8 @@ class Transport:
     @asynccontextmanager
     async def stream(
         self, request: Request, deadline: float
-    ) -> AsyncIterator[AsyncIterator[list[bytes]]]:
-        """Batches of whole lines. A cut or the deadline just ends them, dropping a half line."""
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The answer's lines as they come. A cut or the deadline ends them, without a half line."""
         timeout = aiohttp.ClientTimeout(total=deadline, sock_connect=10)
         response = await self._open(request, timeout)
         if response.status == 401:
@@ -301,28 +316,30 @@ class Transport:
     async def websocket(
         self, request: Request, protocol: str
     ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
-        """The caller sets the deadline."""
+        """Open a WebSocket on the library's connections. The caller sets the deadline."""
         with traces.child_span(f"CONNECT {request.label}", {"url.path": request.path}):
-            identity = await self._identity()
+            sending = _sending.set((request, await self._identity()))
+            rest = self._client.rest_client
             try:
-                async with self._session.ws_connect(
+                async with rest.pool_manager.ws_connect(
                     self._locate(request),
                     # The kubelet answers 406 to a handshake that accepts only JSON.
-                    headers=self._headers(request, identity, accept="*/*"),
+                    headers={**self._headers, "Accept": "*/*"},
                     protocols=[protocol],
-                    **self._route,
+                    proxy=rest.proxy,
+                    server_hostname=rest.server_hostname,
                 ) as socket:
                     yield socket
             except aiohttp.WSServerHandshakeError as error:
-                if error.status == 401:
-                    self._credentials.rejected(identity)
                 refusal = b"the WebSocket handshake was refused"
                 raise errors.from_response(str(request), error.status, refusal) from None
             except aiohttp.ClientError as error:
                 raise self._unreachable(request, error) from None
+            finally:
+                _sending.reset(sending)
 
 
-async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]:
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     rest = b""
     while True:
         try:
@@ -332,7 +349,5 @@ async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]
         if not chunk:
             return
         *lines, rest = (rest + chunk).split(b"\n")
-        for start in range(0, len(lines), _LINES_PER_TURN):
-            if start:
-                await asyncio.sleep(0)
-            yield lines[start : start + _LINES_PER_TURN]
+        async for line in in_turns(lines):
+            yield line

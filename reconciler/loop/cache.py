@@ -32,6 +32,11 @@ class Cache:
         self._ahead: dict[Key, str] = {}
         """Keys that were read live, and as of which version: older events are ignored."""
 
+    @property
+    def essential(self) -> bool:
+        """Whether anything waits for one of its stores."""
+        return any(store.essential for store in self.stores)
+
     def covers(self, key: Key) -> bool:
         """Whether an object of this name could be in scope."""
         return self._scope.namespace in ("", key.namespace) and all(

@@ -58,16 +58,22 @@ class Context:
         keep: Callable[[V], bool] | None = None,
         trim: Callable[[V], V] | None = None,
         optional: bool = False,
+        essential: bool = True,
     ) -> Store[V]:
         """A store of the objects that the selectors match on the server and `keep` accepts here.
 
         `trim` drops what the view's type cannot, such as labels that the feature does not read.
         An `optional` store blocks nothing while its CRD is absent; see `Store.absent`.
+        One that is not `essential` only spares the service reads: it blocks nothing, not even
+        `/readyz`, and a command leaves it empty. Read live unless `Store.current`.
         """
-        store = Store(view, keep=keep, trim=trim, optional=optional)
+        store = Store(view, keep=keep, trim=trim, optional=optional, essential=essential)
+        if not (essential or self.serving):
+            return store
         for namespace in namespaces or ("",):
             self.informers.feed(store, Scope(view.resource, namespace, labels, tuple(fields)))
-        self.stores.append(store)
+        if essential:
+            self.stores.append(store)
         return store
 
     def has(self, obj: Object) -> bool:

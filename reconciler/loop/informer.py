@@ -41,6 +41,10 @@ class Informer:
         return bool(self._cache.version)
 
     @property
+    def essential(self) -> bool:
+        return self._cache.essential
+
+    @property
     def absent(self) -> bool:
         return self._reflector.state is WatchState.ABSENT
 

@@ -51,6 +51,8 @@ class Informers:
             )
         scopes[scope].stores.append(store)
         store.sources.append(scopes[scope])
+        if not store.essential:
+            return
         metrics.WATCH_UP.labels(str(scope.resource)).set_function(
             lambda: all(each.listed and not each.problem for each in scopes.values())
         )

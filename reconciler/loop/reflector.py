@@ -133,8 +133,10 @@ class Reflector:
             if loop.time() - listed_at < _SETTLED_SECONDS or not self.synced:
                 await self._back_off(error)
         except errors.KindAbsent as error:
-            self.report(error)
-            await asyncio.sleep(_ABSENT_POLL_SECONDS)
+            if self._cache.essential:
+                self.report(error)
+            self.state = WatchState.ABSENT
+            await asyncio.sleep(_ABSENT_POLL_SECONDS if self._cache.essential else self._resync)
         except Exception as error:
             if _is_outage(error) and self.synced:
                 # Each kind comes back in its own time. A controller must not compare one that is
@@ -153,14 +155,13 @@ class Reflector:
     async def _watch(self) -> None:
         loop = asyncio.get_running_loop()
         seconds = math.ceil(self._watch_timeout * random.uniform(0.75, 1))
-        async with self._api.watch(self._scope, self._cache.version, seconds) as batches:
+        async with self._api.watch(self._scope, self._cache.version, seconds) as lines:
             started, empty = loop.time(), True
             settled = loop.call_later(_SETTLED_SECONDS, self._recovered)
             try:
-                async for lines in batches:
-                    for line in lines:
-                        self._handle(line)
-                        empty = False
+                async for line in lines:
+                    self._handle(line)
+                    empty = False
                     self._recovered()
             finally:
                 settled.cancel()

@@ -44,6 +44,9 @@ class Source(Protocol):
     @property
     def blocker(self) -> str | None: ...
 
+    @property
+    def problem(self) -> str | None: ...
+
     async def refresh(self, key: Key) -> None: ...
 
 
@@ -77,9 +80,11 @@ class Store(Generic[V]):
         keep: Callable[[V], bool] | None = None,
         trim: Callable[[V], V] | None = None,
         optional: bool = False,
+        essential: bool = True,
     ) -> None:
         self.view = view
         self.optional = optional
+        self.essential = essential
         self.sources: list[Source] = []
         self.broken: dict[Key, Broken] = {}
         self._decode: Callable[[bytes | msgspec.Raw], V] = decoder(view).decode
@@ -125,6 +130,12 @@ class Store(Generic[V]):
     def absent(self) -> bool:
         """Whether the server does not serve the kind, which is not the same as having none."""
         return any(source.absent for source in self.sources)
+
+    @property
+    def current(self) -> bool:
+        """Whether it holds what a list would find: its watches work, or its kind is absent."""
+        working = (each.absent or not (each.blocker or each.problem) for each in self.sources)
+        return bool(self.sources) and all(working) and not self.broken
 
     @property
     def blocker(self) -> str | None:

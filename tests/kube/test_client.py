@@ -2,10 +2,11 @@ import asyncio
 import json
 
 import pytest
+from kubernetes_asyncio.client.rest import RESTClientObject
 
 from reconciler.features.hypervisors.views import Hypervisor
 from reconciler.kube import credentials, errors
-from reconciler.kube.client import read_only
+from reconciler.kube.client import Scope, read_only
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.kinds import SECRETS
 from reconciler.kube.objects import Key, Resource, metadata_view
@@ -101,6 +102,39 @@ async def test_a_write_whose_reply_is_lost_is_not_resent_behind_the_guards_back(
     with pytest.raises(errors.Unreachable):
         await (wire.api.delete(a) if method == "DELETE" else wire.api.replace(Map, body))
     assert len(wire.proxy.on(method=method).requests) == 1
+
+
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+async def test_a_redirect_is_an_error_and_is_not_followed(wire, status):
+    a = await stored(wire)
+    elsewhere = {"Location": f"{wire.proxy.url}/version"}
+    before = len(wire.proxy.requests)
+    wire.proxy.on(name="a").answer(status, headers=elsewhere, times=None)
+    for call in (wire.api.get(Map, a.key), wire.api.patch(a, {"data": {"n": "1"}})):
+        with pytest.raises(errors.ApiError) as raised:
+            await call
+        assert raised.value.code == status
+    assert len(wire.proxy.requests) == before + 2
+
+
+async def test_the_library_sends_every_request_and_logs_no_body(wire, monkeypatch, caplog):
+    sent, request = [], RESTClientObject.request
+
+    def noting(self, method, *args, **kwargs):
+        sent.append(method)
+        return request(self, method, *args, **kwargs)
+
+    monkeypatch.setattr(RESTClientObject, "request", noting)
+    caplog.set_level("DEBUG", "kubernetes_asyncio")
+    body = {"metadata": wire.key("a")._asdict(), "data": {"n": "hunter2 é😀"}}
+    a = await wire.api.create(Map, body)
+    assert (await wire.api.get(Map, a.key)).data == body["data"]
+    scope = Scope(Map.resource, wire.namespace)
+    async with wire.api.watch(scope, a.metadata.resource_version, 30) as lines:
+        await wire.api.delete(a)
+        assert b"DELETED" in await anext(lines)
+    assert sent == [each.method for each in wire.proxy.requests] == ["POST", "GET", "GET", "DELETE"]
+    assert "hunter2" not in caplog.text
 
 
 async def test_the_guard_stops_every_kind_of_write_before_it_is_sent(wire):

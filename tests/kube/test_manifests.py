@@ -7,7 +7,7 @@ import pytest
 
 from fakes.cluster.control_plane import kubectl
 from reconciler.kube import manifests
-from reconciler.kube.manifests import BadManifest, read_folder, read_stream
+from reconciler.kube.manifests import BadManifest, in_stream, read_folder
 
 A = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"k": "é😀"}}
 B = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "b"}}
@@ -18,7 +18,8 @@ LIST = {"apiVersion": "v1", "kind": "List", "items": [A, B]}
 
 
 def read(content):
-    return read_stream(io.BytesIO(content.encode() if isinstance(content, str) else content), "f")
+    data = content.encode() if isinstance(content, str) else content
+    return list(in_stream(io.BytesIO(data), "f"))
 
 
 @pytest.mark.parametrize(
@@ -137,7 +138,7 @@ def test_a_broken_file_names_the_line_and_the_cause_and_quotes_nothing(content, 
 def test_reading_stops_at_the_size_limit():
     stream = io.BytesIO(b"#" * (manifests.MAX_BYTES + 1000))
     with pytest.raises(BadManifest, match="f: larger than the limit of 64 MiB"):
-        read_stream(stream, "f")
+        list(in_stream(stream, "f"))
     assert stream.tell() == manifests.MAX_BYTES + 1
 
 

@@ -7,7 +7,7 @@ from structlog.testing import capture_logs
 from fakes.cluster.install import install_crds, remove_crds
 from fakes.waiting import eventually
 from reconciler.features.hypervisors.views import Hypervisor
-from reconciler.kube import client, errors, transport
+from reconciler.kube import client, errors
 from reconciler.kube.kinds import CONFIG_MAPS
 from reconciler.kube.objects import Object, View
 from reconciler.kube.selectors import Selector
@@ -328,8 +328,7 @@ async def test_a_relist_blocks_the_store_until_a_new_list_is_in(wire):
     assert names(store) == ["a"]
 
 
-async def test_a_burst_and_an_object_of_a_megabyte_arrive_whole(wire, monkeypatch):
-    monkeypatch.setattr(transport, "_LINES_PER_TURN", 3)
+async def test_a_burst_and_an_object_of_a_megabyte_arrive_whole(wire):
     store, changes = wire.watch()
     by_size = store.index(lambda each: [len(each.data["n"])])
     await wire.synced()
