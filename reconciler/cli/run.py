@@ -1,13 +1,18 @@
 """`reconciler run`."""
 
+import atexit
 import gc
 import os
+import sys
 
 import click
 
 from reconciler.cli.options import target
 from reconciler.cli.running import finish
 from reconciler.telemetry import logs
+from reconciler.telemetry.outlet import Outlet
+
+_LOG_DRAIN_SECONDS = 1
 
 
 @click.command()
@@ -22,7 +27,9 @@ def run() -> None:
     async def serve() -> int:
         configuration = Configuration.read(os.environ, serving=True)
         configuration.require_a_feature()
-        logs.configure(configuration.service.log_level, configuration.service.log_format)
+        outlet = Outlet(sys.stderr.fileno())
+        atexit.register(outlet.drain, _LOG_DRAIN_SECONDS)
+        logs.configure(configuration.service.log_level, configuration.service.log_format, outlet)
         gc.freeze()
         return await service.run(configuration, os.environ, target())
 

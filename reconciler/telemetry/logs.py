@@ -5,12 +5,13 @@ import re
 import sys
 import time
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TextIO, cast
 
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
 from reconciler.telemetry import traces
+from reconciler.telemetry.outlet import Outlet
 
 log: FilteringBoundLogger = structlog.get_logger()
 
@@ -52,7 +53,8 @@ class _Libraries(logging.Handler):
             )
 
 
-def configure(level: str, style: str | None) -> None:
+def configure(level: str, style: str | None, outlet: Outlet | None = None) -> None:
+    """Set up the log. Without an outlet, a line waits until standard error takes it."""
     renderer: Processor
     if style == "console" or (style is None and sys.stderr.isatty()):
         # As reprs, fields cannot carry an escape sequence to the terminal.
@@ -73,7 +75,7 @@ def configure(level: str, style: str | None) -> None:
             renderer,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(cast(TextIO, outlet or sys.stderr)),
         cache_logger_on_first_use=True,
     )
     # Whatever our level: at DEBUG the HTTP libraries print bodies, Secrets included.

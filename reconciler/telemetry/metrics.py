@@ -74,6 +74,7 @@ LOOP_LAG = Histogram(
     buckets=sorted((*SECONDS, 0.175)),
 )
 EVENTS_DROPPED = Counter("reconciler_events_dropped_total", "Events that were not delivered")
+LOGS_DROPPED = Counter("reconciler_log_lines_dropped_total", "Log lines that could not be written")
 FINDINGS = Gauge(
     "reconciler_findings", "Findings of the latest plans", ("feature", "state", "reason")
 )
