@@ -45,36 +45,38 @@ class PolicyReconciler(Reconciler[Snapshot]):
     async def observe(self, key: Key) -> Snapshot | None:
         if (policy := self.policies.get(key)) is None:
             return None
-        seen = Snapshot(
+        snapshot = Snapshot(
             policy=policy,
             namespace=self._namespaces.get(Key("", key.namespace)),
             own_namespace=self.ctx.namespace,
             limits=self._limits,
             now=now(),
         )
-        return await self._with_holders(seen) if seen.wants_finalizer else seen
+        return await self._with_holders(snapshot) if snapshot.wants_finalizer else snapshot
 
-    async def confirm(self, seen: Snapshot, plan: Plan, /) -> Snapshot:
+    async def confirm(self, snapshot: Snapshot, plan: Plan, /) -> Snapshot:
         """A release cannot be undone, and the store may lack the namespace's label."""
-        opted_out = plan.steps and not seen.wants_finalizer
-        return await self._with_holders(seen, read_namespace=True) if opted_out else seen
+        opted_out = plan.steps and not snapshot.wants_finalizer
+        return await self._with_holders(snapshot, read_namespace=True) if opted_out else snapshot
 
-    async def _with_holders(self, seen: Snapshot, *, read_namespace: bool = False) -> Snapshot:
-        api, policy, limits = self.ctx.api, seen.policy, self._limits
+    async def _with_holders(self, snapshot: Snapshot, *, read_namespace: bool = False) -> Snapshot:
+        api, policy, limits = self.ctx.api, snapshot.policy, self._limits
         if (deleted_at := policy.metadata.deletion_timestamp) is None:
-            return seen
+            return snapshot
         left = holders.seconds_to_cap(deleted_at, now(), limits)
         try:
             async with asyncio.timeout(max(left, _LAST_LOOK_SECONDS)):
                 if read_namespace:
                     namespace = await api.get(Namespace, Key("", policy.namespace))
-                    if not (seen := attrs.evolve(seen, namespace=namespace)).wants_finalizer:
-                        return seen
+                    if not (
+                        snapshot := attrs.evolve(snapshot, namespace=namespace)
+                    ).wants_finalizer:
+                        return snapshot
                 # The store can show that a hold goes on, but only live reads that it has ended.
                 stopping = holders.candidates(policy, self._stopping[policy.namespace])
                 found = list(holders.holders(stopping, deleted_at, now(), limits))
                 found = found or await evidence.live_holders(api, policy, deleted_at, limits)
         except (errors.Failure, TimeoutError) as error:
             unread = f"its pods cannot be read: {str(error) or 'no answer in time'}"
-            return attrs.evolve(seen, unread=unread, now=now())
-        return attrs.evolve(seen, holders=found, now=now())
+            return attrs.evolve(snapshot, unread=unread, now=now())
+        return attrs.evolve(snapshot, holders=found, now=now())

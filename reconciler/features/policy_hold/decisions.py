@@ -45,15 +45,15 @@ class Snapshot:
         return self.policy.has_finalizer or not self.policy.deleting
 
 
-def decide(seen: Snapshot) -> Plan:
-    policy, step = seen.policy, None
+def decide(snapshot: Snapshot) -> Plan:
+    policy, step = snapshot.policy, None
     if policy.has_finalizer and (deleted_at := policy.metadata.deletion_timestamp):
-        return _deleted(seen, deleted_at)
-    if seen.wants_finalizer != policy.has_finalizer:
-        step = _add(policy) if seen.wants_finalizer else _remove(policy)
+        return _deleted(snapshot, deleted_at)
+    if snapshot.wants_finalizer != policy.has_finalizer:
+        step = _add(policy) if snapshot.wants_finalizer else _remove(policy)
     if step or policy.has_finalizer:
         return Plan(subjects=[policy], steps=[step] if step else [])
-    if seen.opted_in and policy.namespace == seen.own_namespace:
+    if snapshot.opted_in and policy.namespace == snapshot.own_namespace:
         message = "never held: deleting this namespace would stop us before we could release it"
         advice = f"remove {OPT_IN}"
         refusal = Finding(policy.ref, State.REFUSED, "OwnNamespace", message, advice=advice)
@@ -71,9 +71,9 @@ def _remove(policy: Policy) -> RemoveFinalizer:
     return RemoveFinalizer(target=policy, finalizer=FINALIZER, reason="OptedOut", message=message)
 
 
-def _deleted(seen: Snapshot, deleted_at: datetime) -> Plan:
-    policy, holders = seen.policy, some(map(str, seen.holders))
-    left = seconds_to_cap(deleted_at, seen.now, seen.limits)
+def _deleted(snapshot: Snapshot, deleted_at: datetime) -> Plan:
+    policy, holders = snapshot.policy, some(map(str, snapshot.holders))
+    left = seconds_to_cap(deleted_at, snapshot.now, snapshot.limits)
 
     def event(reason: str, message: str, *, warning: bool = False) -> Event:
         """Once for each hold and reason, though the pods in the message change."""
@@ -91,24 +91,24 @@ def _deleted(seen: Snapshot, deleted_at: datetime) -> Plan:
         )
         return Plan(subjects=[policy], steps=[step])
 
-    if not seen.unread and not seen.wants_finalizer:
+    if not snapshot.unread and not snapshot.wants_finalizer:
         said = event("PolicyReleased", "released: it is no longer opted in")
         return release("OptedOut", _remove(policy).message, said)
-    if not seen.unread and not holders:
+    if not snapshot.unread and not holders:
         said = event("PolicyReleased", "released: no pod holds it")
         return release("Releasable", "deleted, and no pod holds it", said)
     if left <= 0:
-        why = seen.unread or f"these pods still held it: {holders}"
+        why = snapshot.unread or f"these pods still held it: {holders}"
         said = event("PolicyHoldExpired", f"released at the cap; {why}", warning=True)
         return release("Releasable", "deleted, and the cap has passed", said)
 
-    if seen.unread:
-        said = event("PolicyHoldUnverified", f"kept, since {seen.unread}", warning=True)
+    if snapshot.unread:
+        said = event("PolicyHoldUnverified", f"kept, since {snapshot.unread}", warning=True)
         state, advice = State.UNKNOWN, "run `reconciler check`; the cap releases it all the same"
     else:
         said = event("PolicyHeld", f"deleted, but kept for {holders}")
         state, advice = State.HELD, f"wait for the pods, or remove the label {OPT_IN} to release it"
-    ends = ((each.until - seen.now).total_seconds() for each in seen.holders if each.until)
+    ends = ((each.until - snapshot.now).total_seconds() for each in snapshot.holders if each.until)
     return Plan(
         subjects=[policy],
         findings=[
@@ -116,5 +116,5 @@ def _deleted(seen: Snapshot, deleted_at: datetime) -> Plan:
         ],
         events=[said],
         recheck=min(_POLL_SECONDS, left, *ends),
-        retry=Retry(1, _POLL_SECONDS) if seen.unread else None,
+        retry=Retry(1, _POLL_SECONDS) if snapshot.unread else None,
     )

@@ -3,8 +3,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from reconciler.features.snapshot_cpu import gates, marks
 from reconciler.features.snapshot_cpu.admission import Judge
 from reconciler.features.snapshot_cpu.classmap.controller import ClassMapReconciler
-from reconciler.features.snapshot_cpu.gate_watch import GateWatch
-from reconciler.features.snapshot_cpu.gates import Gates
+from reconciler.features.snapshot_cpu.gates import Enforcement, EnforcementWatch
 from reconciler.features.snapshot_cpu.node.controller import NodeReconciler
 from reconciler.features.snapshot_cpu.pod.controller import PodReconciler
 from reconciler.features.snapshot_cpu.settings import DEFAULT_NODE, SnapshotSettings
@@ -28,7 +27,7 @@ class SnapshotCpu(Feature[SnapshotSettings]):
     def __init__(self, settings: SnapshotSettings, ctx: Context) -> None:
         super().__init__(settings, ctx)
         self._stores = Stores(settings, ctx)
-        self._gates = GateWatch(ctx)
+        self._enforcement = EnforcementWatch(ctx)
         self._class_map = ClassMapReconciler(self._stores, ctx)
         NodeReconciler(self._stores, ctx)
         PodReconciler(self._stores, ctx, settings.reassert)
@@ -53,7 +52,7 @@ class SnapshotCpu(Feature[SnapshotSettings]):
         classes = self._stores.classes
         return [node for node in self._stores.nodes if classes.of(node.name, node)]
 
-    def _left_open(self, found: Gates) -> list[Node]:
+    def _left_open(self, found: Enforcement) -> list[Node]:
         return found.left_open(self._stores.nodes, self._stores.classes, self._stores.class_map_key)
 
     async def notices(self) -> Iterable[Finding]:
@@ -62,13 +61,12 @@ class SnapshotCpu(Feature[SnapshotSettings]):
     async def lead(self) -> None:
         if self.settings.by_variable:  # No event tells of a Node that a variable names in vain.
             self._class_map.controller.wake(self._stores.class_map_key)
-        await self._gates.run()
 
     async def _unenforced(self) -> list[Finding]:
         if not self._classified():
             return []
         try:
-            left_open = self._left_open(await self._gates.read())
+            left_open = self._left_open(await self._enforcement.read())
         except errors.Failure as error:
             advice = "run `reconciler check`"
             return [Finding(None, State.UNKNOWN, "GatesUnknown", str(error), advice=advice)]
@@ -82,7 +80,7 @@ class SnapshotCpu(Feature[SnapshotSettings]):
     async def check(self) -> Iterable[Check]:
         subject = "snapshot admission"
         try:
-            found = await Gates.read(self.ctx.api)
+            found = await self._enforcement.read()
         except errors.Failure as error:
             return [Check(subject, "unknown", str(error))]
         if blocker := first_blocker(self.ctx.stores):

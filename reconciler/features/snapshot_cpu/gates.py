@@ -7,11 +7,12 @@ import attrs
 
 from reconciler.features.snapshot_cpu.classes import Classes
 from reconciler.features.snapshot_cpu.views import Node
-from reconciler.kube.client import Client
 from reconciler.kube.kinds import VALIDATING_WEBHOOKS
-from reconciler.kube.objects import JSON, PREFIX, Key, Object, Resource, View, metadata_view
+from reconciler.kube.objects import JSON, PREFIX, Key, Object, Resource, V, View, metadata_view
 from reconciler.kube.selectors import Selector
+from reconciler.loop.context import Context
 from reconciler.loop.feature import Check
+from reconciler.loop.store import Store
 
 _GROUP = "admissionregistration.k8s.io/v1"
 POLICIES = Resource(_GROUP, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", False)
@@ -60,24 +61,13 @@ class PolicyBinding(Object, frozen=True):
     spec: BindingSpec = BindingSpec()
 
 
-VIEWS: tuple[type[Object], ...] = (WebhookConfiguration, metadata_view(POLICIES), PolicyBinding)
-"""In the order of the arguments of `Gates.of`."""
-
-
 @attrs.frozen
-class Gates:
+class Enforcement:
+    """The admission gates that are installed."""
+
     webhooks: tuple[Webhook, ...] = ()
     policy_parameters: frozenset[Key] = frozenset()
     """The ConfigMaps by which a policy denies."""
-
-    @classmethod
-    async def read(cls, api: Client) -> Self:
-        return cls.of(
-            await api.list_if_served(WebhookConfiguration, OURS),
-            # Policies came with Kubernetes 1.30.
-            await api.list_if_served(metadata_view(POLICIES), OURS),
-            await api.list_if_served(PolicyBinding, OURS),
-        )
 
     @classmethod
     def of(
@@ -118,3 +108,24 @@ class Gates:
                 )
             else:
                 yield Check(subject, "ok", "an outage blocks no unclassified pod")
+
+
+class EnforcementWatch:
+    """Follows the gates. They decide no write, so being unable to read them holds nothing up."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._api = ctx.api
+        self._webhooks = ctx.watch(WebhookConfiguration, labels=OURS, essential=False)
+        # Policies came with Kubernetes 1.30.
+        self._policies = ctx.watch(metadata_view(POLICIES), labels=OURS, essential=False)
+        self._bindings = ctx.watch(PolicyBinding, labels=OURS, essential=False)
+
+    async def read(self) -> Enforcement:
+        return Enforcement.of(
+            await self._all(self._webhooks),
+            await self._all(self._policies),
+            await self._all(self._bindings),
+        )
+
+    async def _all(self, store: Store[V]) -> Iterable[V]:
+        return store if store.current else await self._api.list_if_served(store.view, OURS)

@@ -2,6 +2,8 @@
 
 import asyncio
 import base64
+import io
+import json
 import signal
 import ssl
 from typing import NamedTuple
@@ -135,7 +137,7 @@ async def probe(kube, namespace, node="a"):
     return await answer(kube.request("POST", path, body, params={"dryRun": "All"}))
 
 
-class Gate:
+class Admission:
     """The webhook's port and certificate, and the admission objects of a component."""
 
     def __init__(self, kube, directory, port):
@@ -197,7 +199,7 @@ def review(changes):
 @pytest.fixture
 def gate(kube, tmp_path):
     with Port() as port:
-        yield Gate(kube, tmp_path, port)
+        yield Admission(kube, tmp_path, port)
 
 
 async def test_after_sigterm_the_webhook_outlasts_the_lease(kube, gate, start_service):
@@ -347,6 +349,20 @@ async def test_a_standby_serves_once_synced_and_follows_its_certificate(
         await gate.answers(200)
         gate.issue()
         await gate.answers(200)
+
+
+async def test_thirty_of_the_largest_reviews_at_once_are_answered_in_bounded_memory(
+    gate, start_service
+):
+    service = await start_service("snapshot-cpu", env=gate.env)
+    await gate.answers(200)
+    large = review({})
+    large["request"]["object"]["metadata"]["annotations"] = {"a": "x" * (8 * 2**20 - 1000)}
+    body, before = json.dumps(large).encode(), service.rss(peak=True)
+    answers = await asyncio.gather(*(gate.post(data=io.BytesIO(body)) for _ in range(30)))
+    # On a busy machine, some wait for their turn past the deadline.
+    assert {200} <= {status for status, _ in answers} <= {200, 503}
+    assert service.rss(peak=True) - before < 150 * 2**20
 
 
 async def test_a_dry_run_warns_and_check_fails_a_webhook_that_would_block_every_pod(

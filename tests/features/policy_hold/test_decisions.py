@@ -49,10 +49,10 @@ def pod(phase="Running", spec=None, **metadata):
 )
 def test_who_has_the_finalizer(subject, namespace_labels, expected):
     namespace = Namespace(Meta("ns", labels=namespace_labels))
-    seen = decisions.Snapshot(
+    snapshot = decisions.Snapshot(
         policy=subject, namespace=namespace, own_namespace="own", limits=LIMITS, now=DELETED
     )
-    assert seen.wants_finalizer == expected
+    assert snapshot.wants_finalizer == expected
 
 
 def term(operator, *values, key="app"):

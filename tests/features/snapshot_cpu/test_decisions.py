@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from reconciler.features.snapshot_cpu.classes import Classes, is_wake, refusal
-from reconciler.features.snapshot_cpu.gates import Gates, Rule, Webhook
+from reconciler.features.snapshot_cpu.gates import Enforcement, Rule, Webhook
 from reconciler.features.snapshot_cpu.node.decisions import Snapshot, decide
 from reconciler.features.snapshot_cpu.settings import SnapshotSettings
 from reconciler.features.snapshot_cpu.views import CLASS, HIBERNATE, TAINT, Node, Pod
@@ -144,11 +144,11 @@ EVERY = ["listed", "overridden", "labelled"]
 @pytest.mark.parametrize(
     ("gates", "expected"),
     [
-        (Gates(), EVERY),
-        (Gates((Webhook(rules=(Rule(("pods",)),)),)), []),
-        (Gates((Webhook(rules=(Rule(("bindings",)),)),)), EVERY),
-        (Gates((), frozenset([OURS])), ["overridden", "labelled"]),
-        (Gates((), frozenset([ANOTHER])), EVERY),
+        (Enforcement(), EVERY),
+        (Enforcement((Webhook(rules=(Rule(("pods",)),)),)), []),
+        (Enforcement((Webhook(rules=(Rule(("bindings",)),)),)), EVERY),
+        (Enforcement((), frozenset([OURS])), ["overridden", "labelled"]),
+        (Enforcement((), frozenset([ANOTHER])), EVERY),
     ],
 )
 def test_a_policy_covers_only_what_its_config_map_decides(gates, expected):

@@ -28,12 +28,14 @@ class Snapshot:
     nodes: Container[str]
 
 
-def decide(seen: Snapshot) -> Plan:
-    class_map, classes = seen.class_map, seen.classes
+def decide(snapshot: Snapshot) -> Plan:
+    class_map, classes = snapshot.class_map, snapshot.classes
     entries = {**classes.by_config_map, **classes.by_variable}
     bad_values = {value for value in set(entries.values()) if not is_label_value(value)}
     invalid = [name for name, value in entries.items() if value in bad_values]
-    absent = [n for n, v in entries.items() if v and v not in bad_values and n not in seen.nodes]
+    absent = [
+        n for n, v in entries.items() if v and v not in bad_values and n not in snapshot.nodes
+    ]
 
     advice = "if the name is wrong or the node is gone for good, drop it"
     findings = [

@@ -43,10 +43,10 @@ class NodeReconciler(Reconciler[Snapshot]):
             bound=stores.bound_to[key.name],
         )
 
-    async def confirm(self, seen: Snapshot, plan: Plan, /) -> Snapshot:
+    async def confirm(self, snapshot: Snapshot, plan: Plan, /) -> Snapshot:
         """The scheduler may just have bound a pod by the old label, and no hold can follow it."""
         relabels = not plan.paused and any(step.reason == LABEL_DIFFERS for step in plan.steps)
-        if not (relabels and seen.node.labels.get(CLASS)):
-            return seen
-        bound = await self.ctx.api.list(Pod, fields=[Field("spec.nodeName", seen.node.name)])
-        return attrs.evolve(seen, bound=bound)
+        if not (relabels and snapshot.node.labels.get(CLASS)):
+            return snapshot
+        bound = await self.ctx.api.list(Pod, fields=[Field("spec.nodeName", snapshot.node.name)])
+        return attrs.evolve(snapshot, bound=bound)

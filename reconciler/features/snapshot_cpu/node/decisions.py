@@ -29,17 +29,17 @@ class Snapshot:
     bound: Sequence[Pod]
 
 
-def decide(seen: Snapshot) -> Plan:
-    node, wanted = seen.node, seen.classes.configured(seen.node.name)
-    subjects: list[Object] = [node, seen.class_map] if seen.class_map else [node]
-    if seen.classes.is_invalid(node.name):
+def decide(snapshot: Snapshot) -> Plan:
+    node, wanted = snapshot.node, snapshot.classes.configured(snapshot.node.name)
+    subjects: list[Object] = [node, snapshot.class_map] if snapshot.class_map else [node]
+    if snapshot.classes.is_invalid(node.name):
         return Plan(subjects=subjects)
 
     patch: JSON = {}
     words = []
     if wanted is not None and (old := node.labels.get(CLASS)) != (wanted or None):
         change = f"label {CLASS}: {json.dumps(old)} -> {json.dumps(wanted or None)}"
-        if holders := [pod for pod in seen.bound if refusal(pod, node.name, wanted)]:
+        if holders := [pod for pod in snapshot.bound if refusal(pod, node.name, wanted)]:
             return _hold(node, subjects, change, holders)
         patch["metadata"] = {"labels": {CLASS: wanted or None}}
         words.append(change)

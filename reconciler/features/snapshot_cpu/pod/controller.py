@@ -52,16 +52,14 @@ class PodReconciler(Reconciler[Snapshot]):
             reassert_in = last.reassert_at - asyncio.get_running_loop().time()
         return Snapshot(pod=pod, refusal=refusal, reassert_in=reassert_in, now=now())
 
-    async def apply(self, seen: Snapshot, plan: Plan, /) -> Applied:
-        applied = await super().apply(seen, plan)
-        if seen.refusal is None:
-            self.forget(seen.pod.key)
+    def record(self, snapshot: Snapshot, plan: Plan, applied: Applied, /) -> None:
+        if snapshot.refusal is None:
+            self.forget(snapshot.pod.key)
         elif applied.done:
             due = asyncio.get_running_loop().time() + self._reassert
-            self._reports[seen.pod.key] = _Report(seen.pod.uid, seen.refusal, due)
-            if seen.reassert_in is None:
+            self._reports[snapshot.pod.key] = _Report(snapshot.pod.uid, snapshot.refusal, due)
+            if snapshot.reassert_in is None:
                 REFUSALS["report"].inc()
-        return applied
 
     def forget(self, key: Key) -> None:
         self._reports.pop(key, None)

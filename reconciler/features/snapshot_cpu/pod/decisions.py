@@ -27,8 +27,8 @@ class Snapshot:
     now: datetime
 
 
-def decide(seen: Snapshot) -> Plan:
-    pod, stored, message = seen.pod, seen.pod.condition, seen.refusal
+def decide(snapshot: Snapshot) -> Plan:
+    pod, stored, message = snapshot.pod, snapshot.pod.condition, snapshot.refusal
     if message is None:
         removal = _write(pod, {"$patch": "delete"}, "Compatible", "removed")
         return Plan(subjects=[pod], steps=[removal] if stored else [])
@@ -47,10 +47,10 @@ def decide(seen: Snapshot) -> Plan:
     if reported:
         return Plan(subjects=[pod], findings=[refused])
     # The virtual kubelet overwrites the whole status, and would race us for ever.
-    if seen.reassert_in is not None and seen.reassert_in > 0:
-        return Plan(subjects=[pod], findings=[refused], recheck=seen.reassert_in)
+    if snapshot.reassert_in is not None and snapshot.reassert_in > 0:
+        return Plan(subjects=[pod], findings=[refused], recheck=snapshot.reassert_in)
     if not (stored and stored.status == "False"):
-        wanted["lastTransitionTime"] = timestamp(seen.now)
+        wanted["lastTransitionTime"] = timestamp(snapshot.now)
     event = Event(pod, MISMATCH, message, warning=True, once=True)
     report = attrs.evolve(_write(pod, wanted, MISMATCH, "set to False"), minor=True, event=event)
     return Plan(subjects=[pod], steps=[report], findings=[refused])
