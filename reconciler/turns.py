@@ -31,6 +31,16 @@ async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
         yield item
 
 
+def at_once(work: Work[T]) -> T:
+    """Run it to its end without giving way."""
+    try:
+        while True:
+            next(work)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+
+
 async def finish(work: Work[T]) -> T:
     """Run it to its end, giving way wherever it yields."""
     try:

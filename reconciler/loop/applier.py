@@ -33,7 +33,8 @@ class Applied:
     done: dict[Step, Object | None] = attrs.field(factory=dict)
     """Each with what it returned."""
     failed: dict[Step, errors.Failure] = attrs.field(factory=dict)
-    """Without those whose failure was tolerated."""
+    tolerated: dict[Step, errors.Failure] = attrs.field(factory=dict)
+    """Failures that their steps `tolerate`, which are not among `failed`."""
     damped: dict[Step, float] = attrs.field(factory=dict)
     """Left out for making no progress, each with the seconds until it may be taken."""
     cut_short: bool = False
@@ -50,6 +51,7 @@ class Applied:
         return Applied(
             self.done | later.done,
             unanswered | later.failed,
+            self.tolerated | later.tolerated,
             self.damped | later.damped,
             self.cut_short or later.cut_short,
         )
@@ -131,7 +133,8 @@ class Applier:
         latest = self._latest.get(step.ref) if isinstance(step.target, Object) else None
         try:
             stored = await self._take(attrs.evolve(step, target=latest) if latest else step)
-        except step.tolerate:
+        except step.tolerate as error:
+            self._applied.tolerated[step] = error.with_traceback(None)
             self._unmet.remove(step)
         except Outdated:
             self._applied.cut_short = True

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from reconciler.kube import errors
 
-T = TypeVar("T")
 R = TypeVar("R")
 H = TypeVar("H", bound=Hashable)
 
@@ -25,13 +24,3 @@ async def read_all(
     async with asyncio.TaskGroup() as group:
         tasks = {item: group.create_task(or_failure(read(item))) for item in items}
     return {item: task.result() for item, task in tasks.items()}
-
-
-async def attempt_all(
-    call: Callable[[T], Awaitable[object]], items: Iterable[T]
-) -> list[errors.Failure | None]:
-    """At once, and each to its end: a write that is cancelled has an unknown outcome."""
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(or_failure(call(item))) for item in items]
-    results = (task.result() for task in tasks)
-    return [each if isinstance(each, errors.Failure) else None for each in results]

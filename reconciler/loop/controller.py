@@ -13,7 +13,7 @@ from reconciler.loop.failures import Failures, gravest
 from reconciler.loop.informers import Informers, Unseen
 from reconciler.loop.meters import Meters
 from reconciler.loop.prerequisites import Prerequisite, first_blocker
-from reconciler.loop.store import Change, Store
+from reconciler.loop.store import Change, EvenIfAbsent, Store
 from reconciler.loop.workqueue import Priority, WorkQueue
 from reconciler.telemetry import logs, traces
 from reconciler.telemetry.logs import log
@@ -83,10 +83,12 @@ class Controller:
         keys: Callable[[V], Iterable[Key]] = _own_key,
         *,
         when: Callable[[V, V], bool] | None = None,
+        even_if_absent: bool = False,
     ) -> None:
         """Queue `keys` of an object, both before and after it changes; wait for `store` to sync.
 
         `when(old, new)` can drop an update, but never an arrival, a departure or a resync.
+        With `even_if_absent`, reconciles go on while the store's CRD is not installed.
         """
 
         def handle(change: Change[V]) -> None:
@@ -99,7 +101,7 @@ class Controller:
             for key in dict.fromkeys(key for obj in versions for key in keys(obj)):
                 self._wake(key, priority, cause)
 
-        self.needs(store)
+        self.needs(EvenIfAbsent(store) if even_if_absent else store)
         # A standby would queue keys that nothing takes, so subscribe only once we run.
         self._subscriptions.append(partial(store.subscribe, handle))
 

@@ -74,14 +74,14 @@ class _Churn:
         return self.rounds >= _CHURN_ROUNDS
 
     def waste(self, created_at: float, now: float) -> None:
-        """Objects that existed together are one round, as when a user evicts them all."""
+        """Record that one was deleted unused. Objects alive together count as one round."""
         self.wasted_at = now
         if created_at > self.round_began_at:
             self.rounds, self.round_began_at = self.rounds + 1, now
 
 
 class Damper:
-    """One for each feature. `owner` is the plan's first subject."""
+    """Remembers one feature's recent writes, by the `owner` of the plan that they were part of."""
 
     def __init__(self) -> None:
         self._written: _Recent[_Written] = _Recent()
@@ -99,6 +99,7 @@ class Damper:
         return wait if written and wait > 0 and _repeats(_values(step), written) else 0
 
     def took(self, step: Step, owner: Object | None, stored: Object | None) -> None:
+        """Record a step that has succeeded."""
         now = _clock()
         if step.generates_name:
             churn = self._churn.get(_generation(owner)) or _Churn()
@@ -109,18 +110,28 @@ class Damper:
             if stored:
                 self._created.set(stored.uid, (churn, now))
             return
-        if isinstance(step, Delete) and (created := self._created.get(step.target.uid)):
-            churn, created_at = created
-            if churn.newest and churn.newest.uid == step.target.uid:
-                churn.newest = None
-            if not step.served and now - created_at < _MEMORY_SECONDS:
-                churn.waste(created_at, now)
+        if isinstance(step, Delete):
+            self._gone(step.target, wasted=not step.served)
         if values := _values(step):
             written = self._written.get(site := _site(step, owner)) or _Written()
             if _repeats(values, written):
-                written.paid_off_at = max(written.paid_off_at, now) + INTERVAL
+                written.paid_off_at = max(written.paid_off_at, now) + INTERVAL * step.repeat_cost
             written.values |= values
             self._written.set(site, written)
+
+    def served(self, obj: Object, owner: Object | None) -> None:
+        """Record that somebody deleted an object that did its job, so replacing it is progress."""
+        self._gone(obj, wasted=False)
+        if written := self._written.get(hash((owner and owner.uid, obj.ref, ""))):
+            written.values.clear()
+
+    def _gone(self, obj: Object, *, wasted: bool) -> None:
+        if created := self._created.get(obj.uid):
+            churn, created_at = created
+            if churn.newest and churn.newest.uid == obj.uid:
+                churn.newest = None
+            if wasted and _clock() - created_at < _MEMORY_SECONDS:
+                churn.waste(created_at, _clock())
 
     def newest_created(self, owner: Object | None) -> Object | None:
         """The last object that we made for `owner`, while its going would count as churn."""
@@ -128,7 +139,7 @@ class Damper:
         return churn.newest if churn and _clock() - churn.created_at < 2 * INTERVAL else None
 
     def vanished(self, owner: Object | None) -> None:
-        """Somebody else has deleted `newest_created`, or changed it so that it is not ours."""
+        """Record that somebody has deleted `newest_created`, or changed it so it is not ours."""
         if churn := self._churn.get(_generation(owner)):
             churn.newest = None
             churn.waste(churn.created_at, _clock())
@@ -139,7 +150,7 @@ def _clock() -> float:
 
 
 def _generation(owner: Object | None) -> Hashable:
-    """An edit may have mended the cause, so each generation starts afresh."""
+    """What churn is counted by. An edit may have mended the cause, so it starts afresh."""
     return owner and (owner.uid, owner.metadata.generation)
 
 
@@ -172,7 +183,7 @@ def fields(content: JSON, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[st
 
 
 def _frozen(value: Any) -> Hashable:
-    """Without a condition's timestamps, which make no repeat a different write."""
+    """A hashable copy, less a condition's timestamps, which make no repeat a different write."""
     if isinstance(value, dict):
         return tuple((k, _frozen(v)) for k, v in value.items() if k not in _TIMESTAMPS)
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else repr(value)

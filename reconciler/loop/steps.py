@@ -6,6 +6,7 @@ feature, which that feature's `Reconciler.take` carries out.
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import ClassVar
 
 import attrs
 
@@ -48,6 +49,8 @@ class Step:
 
     The step is tried all the same, but it and those after it are shown as waiting.
     """
+    repeat_cost: ClassVar[int] = 1
+    """How many repeats the damper counts for one, if undoing it sets off other writes too."""
 
     @property
     def ref(self) -> Ref | None:

@@ -1,13 +1,14 @@
 """One feature's cached view of a kind, with indexes and change notices."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
 from reconciler.kube.client import decoder
 from reconciler.kube.errors import PastLimit, Undecodable
 from reconciler.kube.objects import Key, Object, Ref, V, metadata_view, with_metadata
+from reconciler.loop.prerequisites import first_blocker
 from reconciler.telemetry.logs import log
 
 H = TypeVar("H", bound=Hashable)
@@ -70,8 +71,22 @@ class Index(Generic[H, V]):
                 self._buckets.setdefault(value, {})[key] = new
 
 
+class EvenIfAbsent(NamedTuple):
+    """The prerequisite that a store has synced, or has found that its CRD is not installed."""
+
+    store: "Store[Any]"
+
+    @property
+    def blocker(self) -> str | None:
+        return first_blocker(source for source in self.store.sources if not source.absent)
+
+
 class Store(Generic[V]):
-    """Iteration and indexes give the last readable view of a broken object; `get` refuses it."""
+    """The objects of one kind, by key.
+
+    Of an object that does not fit the view, iteration and indexes give the last version that did,
+    and `get` raises `BrokenObject`.
+    """
 
     def __init__(
         self,
@@ -93,6 +108,7 @@ class Store(Generic[V]):
         self._items: dict[Key, V] = {}
         self._indexes: list[Index[Hashable, V]] = []
         self._handlers: list[Callable[[Change[V]], None]] = []
+        self._version_handlers: list[Callable[[Change[V]], None]] = []
 
     def get(self, key: Key) -> V | None:
         if self.broken and (broken := self.broken.get(key)):
@@ -120,9 +136,13 @@ class Store(Generic[V]):
         self._indexes.append(index)  # type: ignore[arg-type]
         return index
 
-    def subscribe(self, handler: Callable[[Change[V]], None]) -> None:
-        """Call `handler` for what is stored now, and then after each change of a view."""
+    def subscribe(self, handler: Callable[[Change[V]], None], *, versions: bool = False) -> None:
+        """Call `handler` for what is stored now, and then after each change of a view.
+
+        With `versions`, it is also called when only the resource version has changed.
+        """
         self._handlers.append(handler)
+        self._version_handlers += [handler] * versions
         for obj in self:
             self._call(handler, Change(None, obj, fresh=False))
 
@@ -139,10 +159,8 @@ class Store(Generic[V]):
 
     @property
     def blocker(self) -> str | None:
-        for source in self.sources:
-            if (blocker := source.blocker) and not (self.optional and source.absent):
-                return blocker
-        return None
+        """Why its contents cannot be trusted yet, or None."""
+        return EvenIfAbsent(self).blocker if self.optional else first_blocker(self.sources)
 
     async def refresh(self, key: Key) -> None:
         """Read one object live, into the store."""
@@ -227,9 +245,8 @@ class Store(Generic[V]):
             self._items[key] = new
         for index in self._indexes:
             index.update(key, old, new)
-        if change is not None:
-            for handler in self._handlers:
-                self._call(handler, change)
+        for handler in self._version_handlers if change is None else self._handlers:
+            self._call(handler, change or Change(old, new, fresh=False))
 
     def _call(self, handler: Callable[[Change[V]], None], change: Change[V]) -> None:
         try:

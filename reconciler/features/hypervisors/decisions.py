@@ -45,28 +45,28 @@ class Snapshot:
         return agents.foreign_false(self.hypervisor, self.condition_managers, self.agent_namespaces)
 
 
-def decide(seen: Snapshot) -> Plan:
-    if (hypervisor := seen.hypervisor) is None:
-        return Plan(subjects=[seen.node], steps=list(_create(seen)))
+def decide(snapshot: Snapshot) -> Plan:
+    if (hypervisor := snapshot.hypervisor) is None:
+        return Plan(subjects=[snapshot.node], steps=list(_create(snapshot)))
     return Plan(
-        subjects=[hypervisor, seen.node],
-        steps=[*_update(seen, hypervisor), *_update_status(seen, hypervisor)],
-        findings=list(_held_back(seen, hypervisor)),
-        recheck=_AGENT_POLL_SECONDS if seen.agents else None,
+        subjects=[hypervisor, snapshot.node],
+        steps=[*_update(snapshot, hypervisor), *_update_status(snapshot, hypervisor)],
+        findings=list(_held_back(snapshot, hypervisor)),
+        recheck=_AGENT_POLL_SECONDS if snapshot.agents else None,
     )
 
 
-def _create(seen: Snapshot) -> Iterator[Step]:
-    if body := changes.creation(seen.node, seen.label_keys):
+def _create(snapshot: Snapshot) -> Iterator[Step]:
+    if body := changes.creation(snapshot.node, snapshot.label_keys):
         spec = body["spec"]
         fields = ", ".join(f"{name} {_shown(spec[name])}" for name in _SHOWN if name in spec)
         # Without our field manager, so that it does not come to own the defaults.
         yield Create(view=Hypervisor, body=body, reason="Missing", message=f"created with {fields}")
-        yield from _update_status(seen, Hypervisor(Meta(seen.node.name)), minor=True)
+        yield from _update_status(snapshot, Hypervisor(Meta(snapshot.node.name)), minor=True)
 
 
-def _update(seen: Snapshot, hypervisor: Hypervisor) -> Iterator[Step]:
-    if patch := changes.update(seen.node, hypervisor, seen.label_keys):
+def _update(snapshot: Snapshot, hypervisor: Hypervisor) -> Iterator[Step]:
+    if patch := changes.update(snapshot.node, hypervisor, snapshot.label_keys):
         words = [
             *_differences("spec.", changes.stored_spec(hypervisor), patch.get("spec", {})),
             *_differences("label ", hypervisor.labels, patch.get("metadata", {}).get("labels", {})),
@@ -80,10 +80,12 @@ def _update(seen: Snapshot, hypervisor: Hypervisor) -> Iterator[Step]:
         )
 
 
-def _update_status(seen: Snapshot, hypervisor: Hypervisor, minor: bool = False) -> Iterator[Step]:
+def _update_status(
+    snapshot: Snapshot, hypervisor: Hypervisor, minor: bool = False
+) -> Iterator[Step]:
     # Even our own False must not replace another's, since we would raise it later.
-    running = None if seen.foreign_false else seen.agents
-    if status := changes.status_update(seen.node, hypervisor, running, seen.now):
+    running = None if snapshot.foreign_false else snapshot.agents
+    if status := changes.status_update(snapshot.node, hypervisor, running, snapshot.now):
         stored = hypervisor.status
         address = {name: value for name, value in status.items() if name == "internalIp"}
         words = _differences("status.", {"internalIp": stored.internal_ip}, address) + [
@@ -101,8 +103,10 @@ def _update_status(seen: Snapshot, hypervisor: Hypervisor, minor: bool = False) 
         )
 
 
-def _held_back(seen: Snapshot, hypervisor: Hypervisor) -> Iterator[Finding]:
-    if changes.spec_is_frozen(hypervisor) and (spec := changes.spec_changes(seen.node, hypervisor)):
+def _held_back(snapshot: Snapshot, hypervisor: Hypervisor) -> Iterator[Finding]:
+    if changes.spec_is_frozen(hypervisor) and (
+        spec := changes.spec_changes(snapshot.node, hypervisor)
+    ):
         skipped = "; ".join(_differences("spec.", changes.stored_spec(hypervisor), spec))
         yield Finding(
             hypervisor.ref,
@@ -111,7 +115,7 @@ def _held_back(seen: Snapshot, hypervisor: Hypervisor) -> Iterator[Finding]:
             f"maintenance is termination, so this is skipped: {skipped}",
             advice="nothing, unless the node is to stay: then set spec.maintenance to ha",
         )
-    if theirs := seen.foreign_false:
+    if theirs := snapshot.foreign_false:
         yield Finding(
             hypervisor.ref,
             State.WAITING,
@@ -120,12 +124,12 @@ def _held_back(seen: Snapshot, hypervisor: Hypervisor) -> Iterator[Finding]:
             advice="that controller raises it; if it has gone for good, remove the condition",
             since=conditions.since(hypervisor.status.conditions, AGENT_PODS_EVICTED),
         )
-    elif seen.agents:
+    elif snapshot.agents:
         yield Finding(
             hypervisor.ref,
             State.WAITING,
             "AgentPodsRunning",
-            changes.agents_message(seen.agents),
+            changes.agents_message(snapshot.agents),
             advice="the offboarding taint evicts them; look at any that stays",
             since=conditions.since(hypervisor.status.conditions, AGENT_PODS_EVICTED),
         )

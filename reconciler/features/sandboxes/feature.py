@@ -4,16 +4,16 @@ from typing import ClassVar
 from reconciler.features.sandboxes import checkpoints, views
 from reconciler.features.sandboxes.allocation import assignment
 from reconciler.features.sandboxes.allocation.stock import PodState
-from reconciler.features.sandboxes.churn import excuse_deletions_by_users
-from reconciler.features.sandboxes.expiry.controller import ExpiryController
+from reconciler.features.sandboxes.expiry.controller import ExpiryReconciler
 from reconciler.features.sandboxes.pool import scaling
-from reconciler.features.sandboxes.pool.controller import PoolController
-from reconciler.features.sandboxes.preview import Preview, of_profile
-from reconciler.features.sandboxes.restart.controller import RestartController
-from reconciler.features.sandboxes.sandbox.controller import SandboxController
+from reconciler.features.sandboxes.pool.controller import PoolReconciler
+from reconciler.features.sandboxes.preview import Preview
+from reconciler.features.sandboxes.reporting import invalid
+from reconciler.features.sandboxes.restart.controller import RestartReconciler
+from reconciler.features.sandboxes.sandbox.controller import SandboxReconciler
 from reconciler.features.sandboxes.settings import REGISTRY, UPSTREAM_LEASE, SandboxSettings
-from reconciler.features.sandboxes.snapshot.controller import SnapshotController
-from reconciler.features.sandboxes.stores import Stores, even_if_absent
+from reconciler.features.sandboxes.snapshot.controller import SnapshotReconciler
+from reconciler.features.sandboxes.stores import Stores
 from reconciler.features.sandboxes.tasks.executors import Executors
 from reconciler.features.sandboxes.views import (
     POOLS,
@@ -30,6 +30,7 @@ from reconciler.loop.context import Context
 from reconciler.loop.feature import READ, Check, Feature, Mark, Right
 from reconciler.loop.findings import Finding, Progress
 from reconciler.loop.prerequisites import first_blocker
+from reconciler.loop.store import EvenIfAbsent
 from reconciler.words import counted
 
 _FINALIZERS = (views.POOL_ALLOCATION, views.TASK_CLEANUP, views.SNAPSHOT_CLEANUP)
@@ -60,20 +61,20 @@ class Sandboxes(Feature[SandboxSettings]):
         if settings.rival_lease:
             ctx.rival(settings.rival_lease)
         self._stores = stores = Stores(settings, ctx)
-        self._gates = (even_if_absent(stores.pools), stores.pods, stores.sandboxes)
+        self._prerequisites = (EvenIfAbsent(stores.pools), stores.pods, stores.sandboxes)
         self._executors = Executors(settings, self._permit, self._wake_sandbox)
-        self._sandboxes = SandboxController(ctx, stores, self._executors)
-        ExpiryController(ctx, stores)
-        restarts = RestartController(ctx, stores)
-        self._pools = PoolController(ctx, stores, self._wake_sandbox, restarts.controller.wake)
-        self._snapshots = SnapshotController(ctx, stores)
+        self._sandboxes = SandboxReconciler(ctx, stores, self._executors)
+        ExpiryReconciler(ctx, stores)
+        restarts = RestartReconciler(ctx, stores)
+        self._pools = PoolReconciler(ctx, stores, self._wake_sandbox, restarts.controller.wake)
+        self._snapshots = SnapshotReconciler(ctx, stores)
 
     def _wake_sandbox(self, key: Key) -> None:
         self._sandboxes.controller.wake(key)
 
     def _permit(self, sandbox: Sandbox, pod: Pod) -> None:
         self.ctx.api.guard()
-        if blocker := first_blocker([*self.ctx.rivals, *self._gates]):
+        if blocker := first_blocker([*self.ctx.rivals, *self._prerequisites]):
             raise errors.WriteRefused(blocker)
         current, user = self._stores.pods.peek(pod.key), self._stores.ledger.user(pod.key)
         # The address of a pod that has gone may be another pod's by now.
@@ -84,7 +85,6 @@ class Sandboxes(Feature[SandboxSettings]):
 
     async def lead(self) -> None:
         self._stores.ledger.on_change = self._pools.controller.wake
-        excuse_deletions_by_users(self.ctx.damper, self._stores)
         await self._executors.run()
 
     def rights(self) -> Iterator[Right]:
@@ -123,7 +123,10 @@ class Sandboxes(Feature[SandboxSettings]):
         return await Preview(self._stores, self._sandboxes, self._pools, self._snapshots).findings()
 
     async def notices(self) -> Iterable[Finding]:
-        return of_profile(self._stores)
+        if not (problem := self._stores.profile().problem):
+            return []
+        message = f"{problem}; the built-in profile is used"
+        return [invalid(each.ref, message, "InvalidProfile") for each in self._stores.profiles]
 
     def progress(self) -> Iterator[Progress]:
         for pool in self._stores.pools:

@@ -17,15 +17,13 @@ from reconciler.features.sandboxes import views
 from reconciler.features.sandboxes.allocation import recycling
 from reconciler.features.sandboxes.allocation.ledger import Ledger
 from reconciler.features.sandboxes.expiry import decisions as expiry
-from reconciler.features.sandboxes.pacing import Pacer
 from reconciler.features.sandboxes.pool import forecast
-from reconciler.features.sandboxes.pool.controller import PoolController, deleted_pods
-from reconciler.features.sandboxes.reporting import invalid
+from reconciler.features.sandboxes.pool.controller import PoolReconciler, deleted_pods
 from reconciler.features.sandboxes.restart import decisions as restart
-from reconciler.features.sandboxes.sandbox.controller import SandboxController
+from reconciler.features.sandboxes.sandbox.controller import SandboxReconciler
 from reconciler.features.sandboxes.sandbox.snapshot import Snapshot
 from reconciler.features.sandboxes.sandbox.steps import Allocate, CreateReplica, Detach
-from reconciler.features.sandboxes.snapshot.controller import SnapshotController
+from reconciler.features.sandboxes.snapshot.controller import SnapshotReconciler
 from reconciler.features.sandboxes.stores import Stores
 from reconciler.features.sandboxes.views import (
     Phase,
@@ -42,49 +40,36 @@ from reconciler.loop.findings import Effect, Finding, State
 from reconciler.loop.plan import MAX_STEPS, Plan
 from reconciler.loop.steps import Create, Delete, Step, Update, UpdateStatus
 from reconciler.loop.store import BrokenObject
+from reconciler.turns import finish, give_way
 
 # A pause with its resume already asked for, the longest chain, takes about ten passes.
 _MOST_PASSES = 16
 
 
-def of_profile(stores: Stores) -> list[Finding]:
-    if not (problem := stores.profile().problem):
-        return []
-    message = f"{problem}; the built-in profile is used"
-    return [invalid(each.ref, message, "InvalidProfile") for each in stores.profiles]
-
-
 class Preview:
-    """For one report."""
+    """Gathers the findings of one report."""
 
     def __init__(
         self,
         stores: Stores,
-        sandboxes: SandboxController,
-        pools: PoolController,
-        snapshots: SnapshotController,
+        sandboxes: SandboxReconciler,
+        pools: PoolReconciler,
+        snapshots: SnapshotReconciler,
     ) -> None:
         self._stores = stores
         self._sandboxes = sandboxes
         self._pools = pools
         self._snapshots = snapshots
         self._ledger = Ledger()
-        self._pacer = Pacer()  # Deliveries must not wait for a report.
         self._found: dict[Finding, None] = {}
         self._told: set[object] = set()
 
     async def findings(self) -> list[Finding]:
-        stores, checkpoint = self._stores, self._pacer.checkpoint
-        await self._add(of_profile(stores))
+        stores = self._stores
         # These are taken at the same moment as the ledger's copy.
         sandboxes, subjects = list(stores.sandboxes), list(stores.snapshots)
         pools = [pool for pool in stores.pools if not pool.deleting]
-        ledger = self._ledger = await self._pacer.run(stores.ledger.scratch())
-        # The ledger misses a change of version alone, and grants pods only to the version it knows.
-        for sandbox in sandboxes:
-            ledger.see_sandbox(sandbox.key, sandbox)
-            ledger.settle()
-            await checkpoint()
+        ledger = self._ledger = await finish(stores.ledger.scratch())
         for pool in pools:
             await self._hand_out(pool)
         for subject in subjects:
@@ -118,19 +103,19 @@ class Preview:
             self._found[Finding(None, State.UNKNOWN, "CannotExplain", str(error))] = None
 
     async def _add(self, findings: Iterable[Finding]) -> None:
-        await self._pacer.checkpoint()
+        await give_way()
         for finding in findings:
             self._found[finding] = None
             if not finding.minor:
                 self._told.add(_topic(finding))
-            await self._pacer.checkpoint()
+            await give_way()
 
     async def _add_later(self, findings: Iterable[Finding]) -> None:
-        """Only what is news. None of it is pending, since something else comes first."""
-        await self._pacer.checkpoint()
+        """Add those that are news. None is pending, since something else comes first."""
+        await give_way()
         for each in findings:
             if each.minor or _topic(each) in self._told:
-                await self._pacer.checkpoint()
+                await give_way()
             elif each.state is State.PENDING:
                 await self._add([attrs.evolve(each, state=State.WAITING)])
             else:
@@ -139,11 +124,10 @@ class Preview:
     # Pools.
 
     async def _hand_out(self, pool: Pool) -> None:
-        self._ledger.settle()
-        recycling.free_orphans(self._ledger, recycling.returned(self._ledger, pool, now()))
-        await self._pacer.checkpoint()
+        recycling.free_orphans(self._ledger, pool, now())
+        await give_way()
         self._ledger.offer(pool.key)
-        await self._pacer.checkpoint()
+        await give_way()
 
     def _restarts(self, pool: Pool) -> Iterator[Finding]:
         for pod, verdict in recycling.returned(self._ledger, pool, now()):
@@ -166,16 +150,16 @@ class Preview:
         for pod in deleted:
             self._ledger.reserve_for_deletion(pod)
         await self._hand_out(pool)
-        seen = self._pools.observe_in(self._ledger, pool)
-        for each in await self._pacer.run(forecast.findings(seen, created=created)):
+        snapshot = self._pools.observe_in(self._ledger, pool)
+        for each in await finish(forecast.findings(snapshot, created=created)):
             # New pods come on top of the first pass's, although they share their name.
             await (self._add if each.effect is Effect.CREATE else self._add_later)([each])
-        await self._add_later(f for f in self._pools.decide(seen).findings if not f.effect)
+        await self._add_later(f for f in self._pools.decide(snapshot).findings if not f.effect)
         await self._add_later(self._restarts(pool))
 
     async def _render(self, plan: Plan, *, later: bool = False) -> list[Finding]:
-        """Findings with no effect, of which there can be one for each pod, need no rendering."""
-        await self._pacer.checkpoint()
+        """Render the plan. Findings with no effect, one for each pod at worst, pass as they are."""
+        await give_way()
         plain = [each for each in plan.findings if not each.effect]
         plan = attrs.evolve(plan, findings=[each for each in plan.findings if each.effect])
         return [*_with_creates_counted(plan).render(later=later), *plain]
@@ -184,10 +168,10 @@ class Preview:
 
     async def _observe(self, sandbox: Sandbox) -> Snapshot:
         await self._stores.prepare(sandbox, pools=False)  # The Pools have been decided on already.
-        await self._pacer.checkpoint()
-        seen = self._sandboxes.observe_in(self._ledger, sandbox)
-        await self._pacer.checkpoint()
-        return seen
+        await give_way()
+        snapshot = self._sandboxes.observe_in(self._ledger, sandbox)
+        await give_way()
+        return snapshot
 
     async def _sandbox_now(self, sandbox: Sandbox) -> bool:
         """Returns whether more is to follow from its plan."""
@@ -198,30 +182,30 @@ class Preview:
         return bool(expiring.steps and not expiring.paused) or any(each.effect for each in shown)
 
     async def _sandbox_later(self, sandbox: Sandbox) -> None:
-        seen = await self._observe(sandbox)
+        snapshot = await self._observe(sandbox)
         plan = expiry.decide(expiry.Snapshot(sandbox=sandbox, now=now()))
         if plan.paused or not plan.steps:
             # What was imagined of the sandboxes before it may have changed its plan.
-            plan = self._sandboxes.decide(seen)
+            plan = self._sandboxes.decide(snapshot)
             await self._add_later(await self._render(plan, later=True))
-        saved = seen.pause_snapshot
+        saved = snapshot.pause_snapshot
         for number in range(_MOST_PASSES):
-            sandbox, held = seen.sandbox, plan.held_by_pause()
+            sandbox, held = snapshot.sandbox, plan.held_by_pause()
             steps = [step for step in plan.steps if step.effect and step not in held]
             for step in steps:
                 sandbox, saved = await self._imagine(step, sandbox, saved)
             if sandbox.phase == Phase.PAUSING and saved and not (saved.finished or saved.paused):
                 saved = replace(saved, status=replace(saved.status, phase=SnapshotPhase.READY))
             # The first round goes on in any case, for the executors' answers.
-            same = sandbox is seen.sandbox and saved is seen.pause_snapshot
-            if number and same and self._ledger.slots(sandbox) == seen.slots:
+            same = sandbox is snapshot.sandbox and saved is snapshot.pause_snapshot
+            if number and same and self._ledger.slots(sandbox) == snapshot.slots:
                 return
             self._ledger.see_sandbox(sandbox.key, sandbox)
-            await self._pacer.checkpoint()
+            await give_way()
             self._ledger.offer(sandbox.sibling(self._ledger.binding(sandbox).pool))
-            seen = _answered(attrs.evolve(await self._observe(sandbox), pause_snapshot=saved))
-            await self._pacer.checkpoint()
-            plan = self._sandboxes.decide(seen)
+            snapshot = _answered(attrs.evolve(await self._observe(sandbox), pause_snapshot=saved))
+            await give_way()
+            plan = self._sandboxes.decide(snapshot)
             await self._add_later(await self._render(plan, later=True))
 
     async def _imagine(
@@ -251,8 +235,10 @@ class Preview:
             case Create() if step.view is SandboxSnapshot:
                 saved = msgspec.convert(step.body, SandboxSnapshot)
                 # The Jobs of that name, if any, go with the snapshot that this one replaces.
-                seen = attrs.evolve(self._snapshots.observe_in(self._ledger, saved), commit=None)
-                later = self._snapshots.decide(seen).render(later=True)
+                snapshot = attrs.evolve(
+                    self._snapshots.observe_in(self._ledger, saved), commit=None
+                )
+                later = self._snapshots.decide(snapshot).render(later=True)
                 await self._add_later(each for each in later if each.object != saved.ref)
             # Only a resume has steps that follow a pod's start. Pods beyond one pass are a count.
             case CreateReplica(target=ref) if (
@@ -284,7 +270,7 @@ def _with_creates_counted(plan: Plan) -> Plan:
 
 
 def _topic(finding: Finding) -> object:
-    """A pod is deleted once, whatever reasons several passes give."""
+    """What a finding is about. A pod is deleted once, whatever reasons several passes give."""
     deleted_pod = (
         finding.effect is Effect.DELETE
         and finding.object
@@ -293,19 +279,19 @@ def _topic(finding: Finding) -> object:
     return finding.object, finding.effect, "" if deleted_pod else finding.reason
 
 
-def _answered(seen: Snapshot) -> Snapshot:
-    """With every executor having done what it is asked."""
+def _answered(snapshot: Snapshot) -> Snapshot:
+    """The snapshot once every executor has done what it is asked."""
     answers = {
         run.request.pod.uid: attrs.evolve(
             run, tried=True, accepted=True, stopped=run.request.stop, error=""
         )
-        for run in seen.executors()
+        for run in snapshot.executors()
     }
-    return attrs.evolve(seen, answers=answers)
+    return attrs.evolve(snapshot, answers=answers)
 
 
 def _patched(sandbox: Sandbox, changes: JSON) -> Sandbox:
-    """What the patch leaves alone is shared, not copied, since a spec can be large."""
+    """The sandbox after a merge patch. It shares what is left alone, as a spec can be large."""
     parts: JSON = {"status": _merged(sandbox.status, changes.get("status", {}))}
     for name, part in (("metadata", sandbox.metadata), ("spec", sandbox.spec)):
         fields = zip(part.__struct_encode_fields__, msgspec.structs.astuple(part), strict=True)

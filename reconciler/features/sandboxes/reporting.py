@@ -35,7 +35,7 @@ def record_creates(events: Recorder, owner: Object, applied: Applied) -> int:
     ]
     if made:
         events.normal(owner, "SuccessfulCreate", f"Created {some(made)}")
-    for step, error in applied.failed.items():
+    for step, error in (applied.failed | applied.tolerated).items():
         creates_pod = (
             step.effect is Effect.CREATE and step.ref and step.ref.resource == Pod.resource
         )

@@ -5,11 +5,11 @@ from typing import Generic, NamedTuple, TypeVar
 
 from reconciler.features.sandboxes import limits, templates
 from reconciler.features.sandboxes.allocation import assignment
-from reconciler.features.sandboxes.pacing import Pacer, Work, at_once
 from reconciler.features.sandboxes.tasks import processes
 from reconciler.features.sandboxes.views import InvalidSpec, Pool, Sandbox
 from reconciler.kube.objects import Key
 from reconciler.loop.store import Change, Store
+from reconciler.turns import Work, at_once, finish
 
 V = TypeVar("V", Pool, Sandbox)
 T = TypeVar("T")
@@ -81,12 +81,12 @@ class SpecCache(Generic[V, T]):
         store.subscribe(self._evict)
 
     def __getitem__(self, obj: V) -> T:
-        """Await `prepare` first, or this may hold up the event loop."""
+        """The parsed spec. Await `prepare` first, or this may hold up the event loop."""
         return self._cached(obj) or self._keep(obj, at_once(self._parse(obj)))
 
-    async def prepare(self, obj: V, pacer: Pacer) -> None:
+    async def prepare(self, obj: V) -> None:
         if not self._cached(obj):
-            self._keep(obj, await pacer.run(self._parse(obj)))
+            self._keep(obj, await finish(self._parse(obj)))
 
     def _cached(self, obj: V) -> T | None:
         if (entry := self._entries.get(obj.key)) is None:

@@ -1,6 +1,5 @@
 """The feature's stores, and the ledger that follows them."""
 
-import copy
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -11,7 +10,6 @@ from reconciler.features.sandboxes import limits, specs, views
 from reconciler.features.sandboxes.allocation import assignment, record
 from reconciler.features.sandboxes.allocation.assignment import Candidate, Choice, Ranking
 from reconciler.features.sandboxes.allocation.ledger import Ledger
-from reconciler.features.sandboxes.pacing import Pacer
 from reconciler.features.sandboxes.settings import SandboxSettings
 from reconciler.features.sandboxes.views import Job, Pod, Pool, Sandbox, SandboxSnapshot
 from reconciler.kube import errors
@@ -44,22 +42,12 @@ def _pools_named(sandbox: Sandbox) -> list[Key]:
     return [sandbox.sibling(n) for n in (sandbox.spec.pool_ref, record.read(sandbox).pool) if n]
 
 
-def _feed(store: Store[V], see: Callable[[Key, V | None], None]) -> None:
+def _feed(store: Store[V], see: Callable[[Key, V | None], None], *, versions: bool = False) -> None:
     def handle(change: Change[V]) -> None:
         if obj := change.new or change.old:
             see(obj.key, change.new)
 
-    store.subscribe(handle)
-
-
-def even_if_absent(store: Store[V]) -> Store[V]:
-    """The same store, as a gate that stays open while its CRD is not installed.
-
-    CRDs are deleted in any order, and one kind's absence must not keep another's finalizers on.
-    """
-    twin = copy.copy(store)
-    twin.optional = True
-    return twin
+    store.subscribe(handle, versions=versions)
 
 
 class Stores:
@@ -86,7 +74,8 @@ class Stores:
         self.ledger = Ledger()
         _feed(self.pools, self.ledger.see_pool)
         _feed(self.pods, self.ledger.see_pod)
-        _feed(self.sandboxes, self.ledger.see_sandbox)
+        # Any new version ends a reservation, and pods are granted only to the latest.
+        _feed(self.sandboxes, self.ledger.see_sandbox, versions=True)
 
     @property
     def ledger_stores(self) -> tuple[Store[Any], ...]:
@@ -102,12 +91,11 @@ class Stores:
         return assignment.profile("".join(each.data.get("profiles", "") for each in self.profiles))
 
     async def prepare(self, sandbox: Sandbox, *, pools: bool = True) -> None:
-        """Parse the specs that observing it needs. It suspends only if that takes long."""
-        pacer = Pacer()
-        await self.sandbox_problems.prepare(sandbox, pacer)
+        """Parse the specs that observing it needs. Other tasks may run meanwhile."""
+        await self.sandbox_problems.prepare(sandbox)
         if pools and sandbox.spec.pool_ref == views.ANY_POOL:
             for pool in self._pools_in[sandbox.namespace][: limits.POOLS_TO_CHOOSE_FROM]:
-                await self.parsed_pools.prepare(pool, pacer)
+                await self.parsed_pools.prepare(pool)
 
     def choose_pool(self, ledger: Ledger, sandbox: Sandbox) -> Choice:
         return ledger.ranking(sandbox.namespace, partial(self._rank, ledger)).choose(sandbox)

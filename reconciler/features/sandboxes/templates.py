@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import msgspec
 
 from reconciler.features.sandboxes import limits, merge, views
-from reconciler.features.sandboxes.pacing import Work
 from reconciler.features.sandboxes.views import InvalidSpec, Pool, Sandbox
 from reconciler.kube.objects import JSON, Object, View
+from reconciler.turns import Work
 
 # The API server's alphabet for generated names. It has no vowels, so it spells no words.
 _SUFFIX_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from reconciler.features.teardown import applying, bundle, decisions, inventory, status, views
+from reconciler.features.teardown import applying, bundle, decisions, inventory, views
 from reconciler.features.teardown.settings import TeardownSettings
 from reconciler.features.teardown.snapshot import Snapshot, Stored
 from reconciler.features.teardown.steps import ConfirmStores
@@ -73,19 +73,19 @@ class MoveReconciler(Reconciler[Snapshot]):
             return None
         api, config, folder = self.ctx.api, stored.config, self._settings.bundle
         edited = config.ref in self.ctx.edited
-        seen = Snapshot(stored=stored, settings=self._settings, now=now(), edited=edited)
+        snapshot = Snapshot(stored=stored, settings=self._settings, now=now(), edited=edited)
         if not stored.may_move:
-            return seen
+            return snapshot
         items: Sequence[bundle.Item] = ()
         absent = folder if folder and not await asyncio.to_thread(folder.exists) else None
         if folder and not absent:
             try:
                 items = await asyncio.to_thread(bundle.load, folder, config)
             except BadManifest as error:
-                return attrs.evolve(seen, items=error)
+                return attrs.evolve(snapshot, items=error)
         name = Key("", config.target)
         return attrs.evolve(
-            seen,
+            snapshot,
             items=items,
             bundle_absent=absent,
             target=self.labelled.get(name) or await or_failure(api.get(Namespace, name)),
@@ -101,29 +101,21 @@ class MoveReconciler(Reconciler[Snapshot]):
             now=now(),
         )
 
-    async def apply(self, seen: Snapshot, plan: Plan, /) -> Applied:
-        applied = await super().apply(seen, plan)
-        if failure := decisions.failure(applied.failed):
-            config, bundled = seen.stored.config, self._settings.bundle is not None
-            steps = status.record(config, failure, now(), bundled=bundled)
-            recorded = await super().apply(seen, Plan(subjects=[config], steps=steps))
-            # The other reasons wait for a person, and are no error of ours.
-            errors = applied.failed if failure.reason in status.ERRORS else {}
-            applied.failed = errors | recorded.failed
-        return applied
-
     async def take(self, step: Step) -> Object | None:
         if not isinstance(step, ConfirmStores):
             return await super().take(step)
-        api, target = self.ctx.api, step.seen.config.target
+        api, target = self.ctx.api, step.stored.config.target
         await _catch_up(self.configs, await api.list(HiveConfig, fields=[named(HIVE.name)]))
         await _catch_up(self.operators, await api.list(Deployment, fields=[named(views.OPERATOR)]))
         await _catch_up(self.labelled, await api.list(Namespace, labels=views.LABELLED))
-        if step.seen.may_move and step.seen.former and not self._settings.bundle:
+        if step.stored.may_move and step.stored.former and not self._settings.bundle:
             await self._successors.refresh(Key(target, views.CONTROLLERS))
-        if (stored := self.stored()) is None or step.seen.outdated_by(stored):
+        if (stored := self.stored()) is None or step.stored.outdated_by(stored):
             raise Outdated
         return None
+
+    def follow_up(self, snapshot: Snapshot, plan: Plan, applied: Applied, /) -> Snapshot | None:
+        return attrs.evolve(snapshot, failed=applied.failed, now=now()) if applied.failed else None
 
 
 async def _catch_up(store: Store[Any], live: Sequence[Object]) -> None:

@@ -47,32 +47,46 @@ _FAILS_AS = {
 }
 
 
-def decide(seen: Snapshot) -> Plan:
-    config, plan = seen.stored.config, _decide_move(seen)
+def decide(snapshot: Snapshot) -> Plan:
+    if snapshot.failed:
+        return _record_failure(snapshot)
+    config, plan = snapshot.stored.config, _decide_move(snapshot)
     if config.paused or not (ignored := status.unsupported(config)):
         return plan
     # Without a bundle, whatever deploys Hive may act on them.
-    state = State.REFUSED if seen.settings.bundle else State.WARNING
+    state = State.REFUSED if snapshot.settings.bundle else State.WARNING
     finding = Finding(config.ref, state, ignored.reason, ignored.message, advice=MOVE_SETTINGS)
     return attrs.evolve(plan, findings=[*plan.findings, finding])
 
 
-def _decide_move(seen: Snapshot) -> Plan:
-    config = seen.stored.config
+def _decide_move(snapshot: Snapshot) -> Plan:
+    config = snapshot.stored.config
     if config.paused:
         return Plan(subjects=[config])
-    if warning := operator_warning(seen.stored.operators):
+    if warning := operator_warning(snapshot.stored.operators):
         reason, message = "HiveOperatorRunning", f"the target is {config.target}, but {warning}"
         held = Finding(config.ref, State.HELD, reason, message, advice=STOP_OPERATOR)
         return Plan(findings=[held], events=[events.warning(config, reason, warning)])
-    move = _Move(seen)
+    move = _Move(snapshot)
     if why := invalid_target(config):
         move.stop(status.CANNOT_CREATE, why, State.INVALID)
-    elif isinstance(seen.items, BadManifest):
-        move.stop(INVALID_BUNDLE, str(seen.items), State.INVALID)
+    elif isinstance(snapshot.items, BadManifest):
+        move.stop(INVALID_BUNDLE, str(snapshot.items), State.INVALID)
     else:
-        move.lay_out(seen.items)
+        move.lay_out(snapshot.items)
     return move.plan()
+
+
+def _record_failure(snapshot: Snapshot) -> Plan:
+    if (failed := failure(snapshot.failed)) is None:
+        return Plan()
+    config, bundled = snapshot.stored.config, snapshot.settings.bundle is not None
+    return Plan(
+        subjects=[config],
+        steps=status.record(config, failed, snapshot.now, bundled=bundled),
+        # The other reasons wait for a person, and are no error of ours.
+        answers=() if failed.reason in status.ERRORS else list(snapshot.failed),
+    )
 
 
 def failure(failed: Mapping[Step, Failure]) -> Condition | None:
@@ -95,23 +109,23 @@ def failure(failed: Mapping[Step, Failure]) -> Condition | None:
 class _Move:
     """Lays out a whole move in its order. Each part becomes a step, or waits with its blocker."""
 
-    def __init__(self, seen: Snapshot) -> None:
-        self._seen = seen
-        self._config = config = seen.stored.config
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._config = config = snapshot.stored.config
         self._steps: list[Step] = []
         self._findings: list[Finding] = []
         self._stopped: Condition | None = None
         self._waiting: dict[str, list[str]] = {}
         self._deletes_workloads = False
-        stored = () if seen.edited else config.status.conditions
+        stored = () if snapshot.edited else config.status.conditions
         self._recorded = conditions.read(stored, status.REMOVED_CONDITION)
         self._since = None
         if self._recorded and not self._recorded.holds:
             self._since = conditions.since(stored, status.REMOVED_CONDITION)
 
     def lay_out(self, items: Sequence[Item]) -> None:
-        seen, former = self._seen, self._seen.stored.former
-        if folder := seen.bundle_absent:
+        snapshot, former = self._snapshot, self._snapshot.stored.former
+        if folder := snapshot.bundle_absent:
             what = f"what the bundle adds to {self._config.target} is not shown"
             absent = Failure(f"{folder} does not exist here")
             self._add(Unread(reason="Bundle", error=absent))
@@ -119,12 +133,12 @@ class _Move:
         self._label_target()
         last = self._lay_groundwork(items)
         # With no bundle to vouch for the target, a typo must take nothing down.
-        if former and not seen.settings.bundle and not seen.stored.has_successor:
+        if former and not snapshot.settings.bundle and not snapshot.stored.has_successor:
             key = Key(self._config.target, CONTROLLERS)
             self.stop(TARGET_NOT_READY, f"nothing is deleted until Deployment {key} exists")
 
         # Nothing is deleted up to here. From here on, one namespace's failure stops no other.
-        ready = self._add(ConfirmStores(seen=seen.stored))
+        ready = self._add(ConfirmStores(stored=snapshot.stored))
         stopped = {each.name: self._phase_1(each, ready) for each in former}
         for namespace in former:
             self._phase_2(namespace, stopped[namespace.name])
@@ -138,11 +152,11 @@ class _Move:
             self._report(self._stopped, state)
 
     def plan(self) -> Plan:
-        seen, config, recorded = self._seen, self._config, self._recorded
+        snapshot, config, recorded = self._snapshot, self._config, self._recorded
         removed = self._stopped or status.progress(config.target, self._waiting)
         if not (unread := any(isinstance(step, Unread) for step in self._steps)):
-            bundled = seen.settings.bundle is not None
-            self._steps += status.record(config, removed, seen.now, bundled=bundled)
+            bundled = snapshot.settings.bundle is not None
+            self._steps += status.record(config, removed, snapshot.now, bundled=bundled)
         # Only a write, or a read that failed here, can show these, so we go by the last pass.
         unseen = (*status.ERRORS, *((INVALID_BUNDLE, TARGET_NOT_READY) if unread else ()))
         blocker = ""
@@ -151,14 +165,17 @@ class _Move:
             blocker = f"the cause of {recorded.reason} is mended"
         steps = [step for step in self._steps if not isinstance(step, ConfirmStores)]
         if any(step.effect for step in steps):
-            steps = [ConfirmStores(reason="List", seen=seen.stored, blocker=blocker), *self._steps]
+            steps = [
+                ConfirmStores(reason="List", stored=snapshot.stored, blocker=blocker),
+                *self._steps,
+            ]
         finished = removed.holds and not unread
         return Plan(
             subjects=[config],
             steps=steps,
             findings=list(dict.fromkeys(self._findings)),
             # No store shows the workloads going, and there may be no pod to wait for.
-            recheck=0 if self._deletes_workloads else None if finished else seen.settings.retry,
+            recheck=0 if self._deletes_workloads else None if finished else snapshot.settings.retry,
         )
 
     def _add(self, step: Step, *waits_for: str) -> list[Step]:
@@ -198,7 +215,7 @@ class _Move:
 
     def _label_target(self) -> None:
         """Without the label we would forget the namespace once the target changes again."""
-        name, target = self._config.target, self._seen.target
+        name, target = self._config.target, self._snapshot.target
         labels = {"labels": {TARGET_LABEL: "true"}}
         if isinstance(target, Failure):
             self._add(Unread(reason="Target", error=target))
@@ -229,7 +246,7 @@ class _Move:
         """Returns the steps that must wait until the old pods have stopped."""
         last = []
         for item in items:
-            if isinstance(live := self._seen.applied[item.ref], Failure):
+            if isinstance(live := self._snapshot.applied[item.ref], Failure):
                 self._add(Unread(reason="Apply", message=item.where, error=live))
                 self._unknown_in_target(item.ref, "applied unless it is up to date", live)
                 continue
@@ -249,7 +266,7 @@ class _Move:
                     step = attrs.evolve(step, effect=None)
                 self._add(step)
         for need, item in bundle.outside_needs(items).items():
-            if isinstance(found := self._seen.needed[need], Failure):
+            if isinstance(found := self._snapshot.needed[need], Failure):
                 self._add(Unread(reason="Apply", message=item.where, error=found))
                 self._unknown_in_target(need, f"{item.ref} needs it to exist", found)
             elif found is None:
@@ -259,11 +276,11 @@ class _Move:
         return last
 
     def _phase_1(self, namespace: Namespace, after: list[Step]) -> list[Step]:
-        name, contents = namespace.name, self._seen.contents[namespace.name]
+        name, contents = namespace.name, self._snapshot.contents[namespace.name]
         if namespace.paused:
             self._wait_for(namespace.name, [namespace])
         else:
-            after = self._add(ConfirmStores(seen=self._seen.stored, after=after))
+            after = self._add(ConfirmStores(stored=self._snapshot.stored, after=after))
             before = len(self._steps)
             after = self._delete(name, Stage.WORKLOADS, after)
             self._deletes_workloads |= any(step.effect for step in self._steps[before:])
@@ -284,10 +301,10 @@ class _Move:
     def _phase_2(self, namespace: Namespace, after: list[Step]) -> None:
         if namespace.paused:
             return
-        name, contents = namespace.name, self._seen.contents[namespace.name]
+        name, contents = namespace.name, self._snapshot.contents[namespace.name]
         undrained = [f"{name} has drained"] if contents.blockers else []
         waits = undrained + _unpaused(contents.paused(Stage.SUPPORT))
-        after = self._add(ConfirmStores(seen=self._seen.stored, after=after), *waits)
+        after = self._add(ConfirmStores(stored=self._snapshot.stored, after=after), *waits)
         after = self._delete(name, Stage.ACCOUNTS, after, *waits)
         # A pod can have slipped in since the drain test; without its account no more can.
         after = self._add(ConfirmNoPods(reason="Phase2", namespace=name, after=after), *waits)
@@ -312,7 +329,7 @@ class _Move:
 
     def _delete(self, namespace: str, stage: Stage, after: list[Step], *waits: str) -> list[Step]:
         reason, what = f"Phase{stage.phase}", f"deleted in phase {stage.phase}"
-        contents = self._seen.contents[namespace]
+        contents = self._snapshot.contents[namespace]
         for entry, error in contents.unread(stage):
             ref = Ref(entry.resource, Key(namespace, entry.name or "*"))
             exists = "it exists" if entry.name else f"labelled {entry.labels}"
@@ -332,10 +349,10 @@ class _Move:
 
     def _start_workloads(self, steps: Sequence[Apply], ready: list[Step]) -> None:
         """What cannot be deleted keeps a namespace's label on, but does not keep these waiting."""
-        contents = self._seen.contents
+        contents = self._snapshot.contents
         undrained = [name for name, each in contents.items() if each.blockers]
         waits = [f"{some(undrained)} has drained"] if undrained else []
-        after = self._add(ConfirmStores(seen=self._seen.stored, after=ready), *waits)
+        after = self._add(ConfirmStores(stored=self._snapshot.stored, after=ready), *waits)
         for name in contents:
             after = self._add(ConfirmNoPods(reason="Phase2", namespace=name, after=after), *waits)
         for step in steps:

@@ -15,6 +15,7 @@ from reconciler.kube.managed_fields import Managed
 from reconciler.kube.manifests import BadManifest
 from reconciler.kube.objects import Object, Ref
 from reconciler.kube.views import Namespace
+from reconciler.loop.steps import Step
 from reconciler.settings import namespace_name
 from reconciler.words import some
 
@@ -61,7 +62,7 @@ class Stored:
 
 @attrs.frozen(kw_only=True)
 class Snapshot:
-    """A live read that failed is there as its error."""
+    """All that the plan of a move rests on. A live read that failed is there as its error."""
 
     stored: Stored
     settings: TeardownSettings
@@ -76,6 +77,8 @@ class Snapshot:
     needed: Mapping[Ref, Object | Failure | None] = attrs.field(factory=dict)
     contents: Mapping[str, Contents] = attrs.field(factory=dict)
     """By former namespace."""
+    failed: Mapping[Step, Failure] = attrs.field(factory=dict)
+    """In a follow-up: the steps of the move that failed."""
 
 
 def operator_warning(operators: Iterable[Deployment]) -> str | None:

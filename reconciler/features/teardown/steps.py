@@ -54,8 +54,8 @@ class ConfirmNoPods(Check):
 
 @attrs.frozen(kw_only=True, eq=False)
 class ConfirmStores(Check):
-    """By a stale target we would fill a namespace that we have just left, or empty the new one."""
+    """Reads the stores' objects live: by a stale target we would empty the new namespace."""
 
     reason: str = "Confirm"
-    seen: Stored
+    stored: Stored
     """What the stores held when the plan was decided."""

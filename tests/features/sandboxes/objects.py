@@ -8,11 +8,11 @@ import msgspec
 
 from reconciler.features.sandboxes import views
 from reconciler.features.sandboxes.allocation.ledger import Ledger
-from reconciler.features.sandboxes.pool.controller import PoolController
+from reconciler.features.sandboxes.pool.controller import PoolReconciler
 from reconciler.features.sandboxes.preview import Preview
-from reconciler.features.sandboxes.sandbox.controller import SandboxController
+from reconciler.features.sandboxes.sandbox.controller import SandboxReconciler
 from reconciler.features.sandboxes.settings import SandboxSettings
-from reconciler.features.sandboxes.snapshot.controller import SnapshotController
+from reconciler.features.sandboxes.snapshot.controller import SnapshotReconciler
 from reconciler.features.sandboxes.stores import Stores
 from reconciler.features.sandboxes.tasks.executors import Executors
 from reconciler.loop.context import Context
@@ -102,9 +102,9 @@ def wired(api, *objects):
         next(each for each in ctx.stores if each.view is type(obj)).put(obj.key, obj)
     executors = Executors(stores.settings, _ignore, _ignore)
     return stores, {
-        "BatchSandbox": SandboxController(ctx, stores, executors),
-        "Pool": PoolController(ctx, stores, _ignore, _ignore),
-        "SandboxSnapshot": SnapshotController(ctx, stores),
+        "BatchSandbox": SandboxReconciler(ctx, stores, executors),
+        "Pool": PoolReconciler(ctx, stores, _ignore, _ignore),
+        "SandboxSnapshot": SnapshotReconciler(ctx, stores),
     }
 
 

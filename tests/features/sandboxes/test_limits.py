@@ -9,11 +9,11 @@ import time
 import pytest
 
 from reconciler.features.sandboxes import limits, specs, templates
-from reconciler.features.sandboxes.pacing import at_once
 from reconciler.features.sandboxes.preview import Preview
 from reconciler.features.sandboxes.views import FINISHED_TASKS, RESTART_CONFIG
 from reconciler.kube.objects import Meta
 from reconciler.kube.views import ConfigMap
+from reconciler.turns import at_once
 from tests.e2e.isolation import sandbox_objects
 from tests.e2e.isolation.sandbox_objects import INT32, env
 from tests.e2e.sandboxes.builders import (

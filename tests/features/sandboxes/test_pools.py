@@ -8,11 +8,11 @@ from reconciler.features.sandboxes.allocation import assignment, recycling
 from reconciler.features.sandboxes.allocation.assignment import Candidate, Choice, Profile
 from reconciler.features.sandboxes.allocation.claims import Tenant
 from reconciler.features.sandboxes.allocation.recycling import Action
-from reconciler.features.sandboxes.pacing import at_once
 from reconciler.features.sandboxes.pool import scaling
 from reconciler.features.sandboxes.pool.scaling import PodChanges, PodCounts
 from reconciler.features.sandboxes.views import RESTART_CONFIG, RESTART_RECORD, InvalidSpec
 from reconciler.settings import BadSettings
+from reconciler.turns import at_once
 from tests.e2e.sandboxes.builders import PAUSED, POOL_ALLOCATION, RELEASE, RELEASED, template
 from tests.features.sandboxes.objects import NOW, ledger, pod, pool, sandbox, settings, wired
 

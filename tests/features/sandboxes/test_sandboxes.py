@@ -4,7 +4,6 @@ from datetime import timedelta
 import pytest
 
 from reconciler.features.sandboxes import templates
-from reconciler.features.sandboxes.pacing import at_once
 from reconciler.features.sandboxes.sandbox import crashes, pause, status
 from reconciler.features.sandboxes.sandbox.pause import Action, PauseInputs
 from reconciler.features.sandboxes.sandbox.status import TaskReport, Transition
@@ -12,6 +11,7 @@ from reconciler.features.sandboxes.snapshot import jobs
 from reconciler.features.sandboxes.tasks import processes, results
 from reconciler.features.sandboxes.tasks.results import TaskState
 from reconciler.features.sandboxes.views import InvalidSpec
+from reconciler.turns import at_once
 from tests.e2e.sandboxes.builders import task, template
 from tests.features.sandboxes.objects import NOW, pod, sandbox, settings, snapshot
 

@@ -24,9 +24,9 @@ from reconciler.features.sandboxes.allocation.binding import Binding
 from reconciler.features.sandboxes.allocation.claims import Claim, Tenant, WaitQueues, seniority
 from reconciler.features.sandboxes.allocation.record import Record
 from reconciler.features.sandboxes.allocation.stock import PodState, Stock, Stocks
-from reconciler.features.sandboxes.pacing import Work
 from reconciler.features.sandboxes.views import SANDBOXES, Pod, Pool, Sandbox
 from reconciler.kube.objects import Key
+from reconciler.turns import Work
 
 
 class PodsInUse(NamedTuple):
@@ -176,7 +176,7 @@ class Ledger:
         self._classify(pod.key, quietly=True)
 
     def cancel_deletion(self, pod: Pod) -> None:
-        """Only when no DELETE for it can still land."""
+        """Make the pod available again. Only when no DELETE for it can still land."""
         self._deleting.discard(pod.key)
         self._classify(pod.key, quietly=True)
 
@@ -186,14 +186,14 @@ class Ledger:
             self._classify(pod.key)
 
     @contextmanager
-    def restarting(self, pod: Pod) -> Iterator[None]:
+    def restarting(self, key: Key) -> Iterator[None]:
         """Keep the pod from its next tenant while a restart command may be on its way."""
-        self._restarting.add(pod.key)
+        self._restarting.add(key)
         try:
             yield
         finally:
-            self._restarting.discard(pod.key)
-            self._classify(pod.key)
+            self._restarting.discard(key)
+            self._classify(key)
 
     # Questions.
 
@@ -251,10 +251,6 @@ class Ledger:
         """The Pool that owns it, unless that is going or gone."""
         pool = self._pools.get(Key(pod.namespace, pod.pool.name)) if pod.pool else None
         return pool if pool and views.owned_by(pod, pool) and not pool.deleting else None
-
-    def has_seen(self, sandbox: Sandbox) -> bool:
-        """Whether it knows this very version of the sandbox."""
-        return self._claim_of(sandbox) is not None
 
     def has_pod(self, key: Key) -> bool:
         return key in self._pods

@@ -171,11 +171,9 @@ def _record(pod: Pod) -> RestartRecord | None:
         return None
 
 
-def free_orphans(ledger: Ledger, judged: list[tuple[Pod, Verdict]]) -> bool:
-    """Make idle the recycled pods that no record names. Returns whether there were any."""
-    freed = [
-        pod for pod, each in judged if each.action is Action.DONE and pod.key in ledger.orphans
-    ]
-    for pod in freed:
-        ledger.recycled(pod)
-    return bool(freed)
+def free_orphans(ledger: Ledger, pool: Pool, now: datetime) -> None:
+    """Make idle the recycled pods that no record names."""
+    ledger.settle()
+    for pod, each in returned(ledger, pool, now) if ledger.orphans else ():
+        if each.action is Action.DONE:
+            ledger.recycled(pod)

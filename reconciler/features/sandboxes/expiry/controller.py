@@ -4,19 +4,24 @@ from reconciler.features.sandboxes.stores import Stores
 from reconciler.features.sandboxes.views import Sandbox
 from reconciler.kube.objects import Key, now
 from reconciler.loop.context import Context
-from reconciler.loop.plan import Plan
 from reconciler.loop.reconciler import Reconciler
+
+
+def _if_it_expires(sandbox: Sandbox) -> list[Key]:
+    return [sandbox.key] if sandbox.spec.expire_time else []
 
 
 def _expiry_changed(old: Sandbox, new: Sandbox) -> bool:
     return (old.spec.expire_time, old.paused) != (new.spec.expire_time, new.paused)
 
 
-class ExpiryController(Reconciler[Snapshot]):
+class ExpiryReconciler(Reconciler[Snapshot]):
+    decide = staticmethod(decisions.decide)
+
     def __init__(self, ctx: Context, stores: Stores) -> None:
         super().__init__(ctx, "sandbox-expiry", "BatchSandbox")
         self._sandboxes = stores.sandboxes
-        self.controller.watch(stores.sandboxes, when=_expiry_changed)
+        self.controller.watch(stores.sandboxes, _if_it_expires, when=_expiry_changed)
 
     def keys(self) -> list[Key]:
         return self._sandboxes.stored_keys()
@@ -24,6 +29,3 @@ class ExpiryController(Reconciler[Snapshot]):
     async def observe(self, key: Key) -> Snapshot | None:
         sandbox = self._sandboxes.get(key)
         return Snapshot(sandbox=sandbox, now=now()) if sandbox else None
-
-    def decide(self, snapshot: Snapshot) -> Plan:
-        return decisions.decide(snapshot)

@@ -17,8 +17,8 @@ class Snapshot:
     now: datetime
 
 
-def decide(seen: Snapshot) -> Plan:
-    sandbox = seen.sandbox
+def decide(snapshot: Snapshot) -> Plan:
+    sandbox = snapshot.sandbox
     try:
         expiry = None if sandbox.deleting else sandbox.expiry()
     except InvalidSpec as error:
@@ -29,8 +29,8 @@ def decide(seen: Snapshot) -> Plan:
         )
     if expiry is None:
         return Plan()
-    if expiry > seen.now:
-        return Plan(recheck=(expiry - seen.now).total_seconds())
+    if expiry > snapshot.now:
+        return Plan(recheck=(expiry - snapshot.now).total_seconds())
     # The expiry may have been extended since we looked.
     delete = Delete(
         target=sandbox, unchanged=True, reason="Expired", message="its expireTime has passed"

@@ -1,6 +1,7 @@
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import attrs
 
@@ -21,7 +22,7 @@ from reconciler.loop.applier import Applied, Outdated
 from reconciler.loop.context import Context
 from reconciler.loop.plan import Plan
 from reconciler.loop.reconciler import Reconciler
-from reconciler.loop.steps import Step, UpdateStatus
+from reconciler.loop.steps import Delete, Step, UpdateStatus
 from reconciler.words import some
 
 # A burst of sandboxes would otherwise cost a write to the Pool each.
@@ -52,7 +53,7 @@ def _clock() -> float:
 
 
 def deleted_pods(plan: Plan) -> dict[Step, Pod]:
-    """Those that the ledger knows."""
+    """The pods that the plan deletes, of those that the ledger knows."""
     return {
         step: step.target
         for step in plan.steps
@@ -60,7 +61,9 @@ def deleted_pods(plan: Plan) -> dict[Step, Pod]:
     }
 
 
-class PoolController(Reconciler[Snapshot]):
+class PoolReconciler(Reconciler[Snapshot]):
+    decide = staticmethod(decisions.decide)
+
     def __init__(
         self,
         ctx: Context,
@@ -81,6 +84,32 @@ class PoolController(Reconciler[Snapshot]):
 
     def keys(self) -> list[Key]:
         return self._stores.pools.stored_keys()
+
+    @contextmanager
+    def reserve(self, key: Key) -> Iterator[None]:
+        """Hand out the ready pods first, so that none is deleted that a sandbox waits for."""
+        if (pool := self._stores.pools.get(key)) and not pool.deleting:
+            self._stores.require_complete(pool.namespace)
+            memory = self._memory.setdefault(key, _Memory())
+            memory.altered_in_this_pass = False
+            recycling.free_orphans(self._ledger, pool, now())
+            for sandbox in self._ledger.offer(key):
+                self._wake_sandbox(sandbox)
+            self._wake_on_room(pool, memory)
+            if pool.spec.recycle_strategy.type == "Restart":
+                for pod, verdict in recycling.returned(self._ledger, pool, now()):
+                    if verdict.seconds is not None:
+                        self._wake_restart(pod.key)
+        yield
+
+    def _wake_on_room(self, pool: Pool, memory: _Memory) -> None:
+        """Wake the sandboxes for which the Pool has become, or stopped being, too full."""
+        before, memory.room = memory.room, max(0, self._ledger.room(pool))
+        low, high = sorted((memory.room, math.inf if before is None else before))
+        if low < min(high, self._ledger.demand(pool.key)):
+            for sandbox, short in self._ledger.waiting(pool.key):
+                if low < short <= high:
+                    self._wake_sandbox(sandbox)
 
     async def observe(self, key: Key) -> Snapshot | None:
         pool = self._stores.pools.get(key)
@@ -106,76 +135,30 @@ class PoolController(Reconciler[Snapshot]):
             status_in=memory.status_due - _clock(),
         )
 
-    def decide(self, snapshot: Snapshot) -> Plan:
-        return decisions.decide(snapshot)
-
-    def forget(self, key: Key) -> None:
-        self._memory.pop(key, None)
-
-    async def confirm(self, snapshot: Snapshot, plan: Plan) -> Snapshot:
-        """Hand out the ready pods first, so that none is deleted that a sandbox waits for."""
-        pool, ledger = snapshot.pool, self._ledger
-        memory = self._memory.setdefault(pool.key, _Memory())
-        freed = recycling.free_orphans(ledger, snapshot.returned)
-        for pod, verdict in snapshot.returned:
-            if verdict.seconds is not None:
-                self._wake_restart(pod.key)
-        for sandbox in (served := ledger.offer(pool.key)):
-            self._wake_sandbox(sandbox)
-        self._wake_on_room(pool, memory)
-        return self.observe_in(ledger, pool) if freed or served else snapshot
-
-    def _wake_on_room(self, pool: Pool, memory: _Memory) -> None:
-        """Wake the sandboxes for which the Pool has become, or stopped being, too full."""
-        before, memory.room = memory.room, max(0, self._ledger.room(pool))
-        low, high = sorted((memory.room, math.inf if before is None else before))
-        if low < min(high, self._ledger.demand(pool.key)):
-            for sandbox, short in self._ledger.waiting(pool.key):
-                if low < short <= high:
-                    self._wake_sandbox(sandbox)
-
-    async def apply(self, snapshot: Snapshot, plan: Plan) -> Applied:
-        ledger, deleted = self._ledger, deleted_pods(plan)
-        # Nothing has suspended since the victims were chosen, so none was offered meanwhile.
-        chosen = {
-            s: pod for s, pod in deleted.items() if ledger.state(pod.key) is not PodState.DELETING
-        }
-        for pod in chosen.values():
-            ledger.reserve_for_deletion(pod)
-        memory = self._memory[snapshot.pool.key]
-        memory.altered_in_this_pass = False
-        applied = await super().apply(snapshot, plan)
-        for step in applied.done:
-            if step.reason == decisions.DISOWNED and isinstance(step.target, Pod):
-                del memory.disowned[step.target.uid]
-        # No store shows a disowned pod, so nothing else would wake the Pool.
-        applied.cut_short |= memory.altered_in_this_pass
-        for step, pod in chosen.items():
-            error = applied.failed.get(step)
-            refused = isinstance(error, errors.ApiError) and error.code < 500
-            if refused or (error is None and step not in applied.done):
-                ledger.cancel_deletion(pod)
-
-        made = reporting.record_creates(self.ctx.events, snapshot.pool, applied)
-        metrics.PODS.labels("created").inc(made)
-        metrics.PODS.labels("deleted").inc(sum(step in applied.done for step in deleted))
-        self._record_deletes(snapshot.pool, chosen, applied)
-        return applied
-
-    def _record_deletes(self, pool: Pool, chosen: dict[Step, Pod], applied: Applied) -> None:
-        for reason, (success, failure) in _EVENTS.items():
-            steps = [step for step in chosen if step.reason == reason]
-            if names := [chosen[step].name for step in steps if step in applied.done]:
-                self.ctx.events.normal(pool, success, f"Deleted as {reason.lower()}: {some(names)}")
-            if error := next(filter(None, map(applied.failed.get, steps)), None):
-                self.ctx.events.warning(pool, failure, str(error))
-
     async def take(self, step: Step) -> Object | None:
-        if isinstance(step, UpdateStatus) and isinstance(step.target, Pool):
-            stored = await self._status.write(step.target, step.status)
-            self._memory[stored.key].status_due = _clock() + _STATUS_SECONDS
-            return stored
-        return await (self._create(step) if isinstance(step, CreatePod) else super().take(step))
+        match step:
+            case UpdateStatus(target=Pool() as pool):
+                stored = await self._status.write(pool, step.status)
+                self._memory[pool.key].status_due = _clock() + _STATUS_SECONDS
+                return stored
+            case CreatePod():
+                return await self._create(step)
+            case Delete(target=Pod() as pod) if step.reason != decisions.DISOWNED:
+                await self._delete(step, pod)
+                return None
+        return await super().take(step)
+
+    async def _delete(self, step: Delete, pod: Pod) -> None:
+        if self._ledger.user(pod.key):
+            raise Outdated  # It was offered since we decided, and the sandbox goes first.
+        first_attempt = self._ledger.state(pod.key) is not PodState.DELETING
+        self._ledger.reserve_for_deletion(pod)
+        try:
+            await step.send(self.ctx.api)
+        except errors.ApiError as error:
+            if first_attempt and error.code < 500:
+                self._ledger.cancel_deletion(pod)
+            raise
 
     async def _create(self, step: CreatePod) -> Pod:
         memory = self._memory[step.pool.key]
@@ -187,3 +170,23 @@ class PoolController(Reconciler[Snapshot]):
         if not views.owned_by(pod, step.pool):
             memory.disowned[pod.uid] = pod
         return pod
+
+    def record(self, snapshot: Snapshot, plan: Plan, applied: Applied) -> None:
+        pool, events, deleted = snapshot.pool, self.ctx.events, deleted_pods(plan)
+        memory = self._memory[pool.key]
+        for step in applied.done:
+            if step.reason == decisions.DISOWNED and isinstance(step.target, Pod):
+                del memory.disowned[step.target.uid]
+        if memory.altered_in_this_pass:
+            self.controller.wake(pool.key)  # No store shows a disowned pod.
+        metrics.PODS.labels("created").inc(reporting.record_creates(events, pool, applied))
+        metrics.PODS.labels("deleted").inc(sum(step in applied.done for step in deleted))
+        for reason, (success, failure) in _EVENTS.items() if deleted else ():
+            steps = [step for step in deleted if step.reason == reason]
+            if names := [deleted[step].name for step in steps if step in applied.done]:
+                events.normal(pool, success, f"Deleted as {reason.lower()}: {some(names)}")
+            if error := next(filter(None, map(applied.failed.get, steps)), None):
+                events.warning(pool, failure, str(error))
+
+    def forget(self, key: Key) -> None:
+        self._memory.pop(key, None)

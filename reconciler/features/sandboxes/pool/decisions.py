@@ -47,30 +47,34 @@ class Snapshot:
     """Seconds until its status may be written again."""
 
 
-def decide(seen: Snapshot) -> Plan:
-    pool = seen.pool
+def decide(snapshot: Snapshot) -> Plan:
+    pool = snapshot.pool
     # A paused Pool still takes back its sandboxes' pods, so the pause changes what is decided.
-    changes = scaling.decide(pool.spec, seen.counts, scaling=not (seen.problem or pool.paused))
+    changes = scaling.decide(
+        pool.spec, snapshot.counts, scaling=not (snapshot.problem or pool.paused)
+    )
     # An eviction is a user's wish too, unless pods come with the label.
-    served = _SERVED if seen.alteration else (*_SERVED, "Evicted")
+    served = _SERVED if snapshot.alteration else (*_SERVED, "Evicted")
     steps: list[Step] = [
         Delete(target=pod, reason=reason, message=message, served=reason in served, after=())
-        for reason, pods in deletions(seen, changes, clean_up=not pool.paused).items()
+        for reason, pods in deletions(snapshot, changes, clean_up=not pool.paused).items()
         for pod, message in islice(pods, MAX_STEPS)
     ]
     message = f"made for Pool {pool.name}, and stored without its owner reference"
-    strays = [Delete(target=p, reason=DISOWNED, message=message, after=()) for p in seen.disowned]
+    strays = [
+        Delete(target=p, reason=DISOWNED, message=message, after=()) for p in snapshot.disowned
+    ]
     steps += strays
-    findings = list(_findings(seen))
-    waits: list[float] = [_UNMET_DEMAND_SECONDS] if seen.counts.demand else []
+    findings = list(_findings(snapshot))
+    waits: list[float] = [_UNMET_DEMAND_SECONDS] if snapshot.counts.demand else []
 
     if changes.create:
-        shown = new_pods(seen, changes.create - MAX_STEPS, State.PENDING)
+        shown = new_pods(snapshot, changes.create - MAX_STEPS, State.PENDING)
         steps += [
             CreatePod(
                 target=shown.object,
                 pool=pool,
-                revision=seen.revision,
+                revision=snapshot.revision,
                 reason=shown.reason,
                 message=shown.message,
                 advice=shown.advice,
@@ -80,20 +84,22 @@ def decide(seen: Snapshot) -> Plan:
         ]
         findings += [shown] if shown.count > 0 else []
 
-    unasked = ((pod, v) for pod, v in seen.returned if v.action is Action.DELETE and v.why)
+    unasked = ((pod, v) for pod, v in snapshot.returned if v.action is Action.DELETE and v.why)
     events = [
         warning(pool, "FailedRecyclePod", f"Deleting {pod.name} instead of restarting it: {v.why}")
         for pod, v in islice(unasked, MAX_STEPS)
     ]
-    if seen.alteration:
-        cause = f"An admission webhook {seen.alteration} of each new pod, which is then deleted"
+    if snapshot.alteration:
+        cause = f"An admission webhook {snapshot.alteration} of each new pod, which is then deleted"
         events.append(warning(pool, "FailedCreate", cause))
     if not pool.paused:
-        problems = filter(None, (seen.problem, recycling.problem(pool)))
+        problems = filter(None, (snapshot.problem, recycling.problem(pool)))
         events += [warning(pool, "InvalidSpec", problem) for problem in problems]
-        if seen.schema.differs(pool, status := scaling.status(pool, seen.stock, seen.revision)):
-            if seen.status_in > 0:
-                waits.append(seen.status_in)
+        if snapshot.schema.differs(
+            pool, status := scaling.status(pool, snapshot.stock, snapshot.revision)
+        ):
+            if snapshot.status_in > 0:
+                waits.append(snapshot.status_in)
             else:
                 steps.append(UpdateStatus(target=pool, status=status, after=()))
     return Plan(
@@ -107,22 +113,22 @@ def decide(seen: Snapshot) -> Plan:
 
 
 def deletions(
-    seen: Snapshot, changes: PodChanges, *, clean_up: bool
+    snapshot: Snapshot, changes: PodChanges, *, clean_up: bool
 ) -> dict[str, Iterable[tuple[Pod, str]]]:
     """The pods that `changes` delete, by reason. `clean_up` adds the evicted and the finished."""
-    stock, idle = seen.stock, f"idle in Pool {seen.pool.name}"
-    rolled, surplus = scaling.victims(stock, seen.revision, changes.roll, changes.surplus)
+    stock, idle = snapshot.stock, f"idle in Pool {snapshot.pool.name}"
+    rolled, surplus = scaling.victims(stock, snapshot.revision, changes.roll, changes.surplus)
     evicted = stock[PodState.EVICTED] if clean_up else ()
     finished = stock[PodState.FINISHED] if clean_up else ()
     released = (
-        (pod, _goes_back(seen.pool, " and is deleted", verdict))
-        for pod, verdict in seen.returned
+        (pod, _goes_back(snapshot.pool, " and is deleted", verdict))
+        for pod, verdict in snapshot.returned
         if verdict.action is Action.DELETE
     )
     return {
         "Evicted": ((pod, f"{idle}, with the evict label") for pod in evicted),
         "Finished": ((pod, f"{idle}, and {pod.status.phase}") for pod in finished),
-        "Outdated": ((pod, f"{idle}, and not of revision {seen.revision}") for pod in rolled),
+        "Outdated": ((pod, f"{idle}, and not of revision {snapshot.revision}") for pod in rolled),
         "Released": islice(released, changes.recycle),
         "Surplus": ((pod, f"{idle}, beyond its buffer or poolMax") for pod in surplus),
         # An earlier DELETE was lost or failed and may still land, so the pod can serve nobody.
@@ -132,12 +138,12 @@ def deletions(
     }
 
 
-def new_pods(seen: Snapshot, count: int, state: State, blocker: str = "") -> Finding:
+def new_pods(snapshot: Snapshot, count: int, state: State, blocker: str = "") -> Finding:
     return Finding(
-        Ref(PODS, Key(seen.pool.namespace, f"{seen.pool.name}-*")),
+        Ref(PODS, Key(snapshot.pool.namespace, f"{snapshot.pool.name}-*")),
         state,
         "PoolPodMissing",
-        f"of revision {seen.revision}{blocker}",
+        f"of revision {snapshot.revision}{blocker}",
         effect=Effect.CREATE,
         advice="if none appears, see the Pool's FailedCreate Events",
         count=count,
@@ -148,16 +154,16 @@ def _goes_back(pool: Pool, how: str, verdict: Verdict) -> str:
     return f"goes back to Pool {pool.name}{how}" + (f": {verdict.why}" if verdict.why else "")
 
 
-def _findings(seen: Snapshot) -> Iterator[Finding]:
-    pool = seen.pool
+def _findings(snapshot: Snapshot) -> Iterator[Finding]:
+    pool = snapshot.pool
     if pool.paused:
         yield paused(pool)
-    if seen.problem:
-        yield invalid(pool.ref, f"{seen.problem}; it is neither scaled nor rolled")
+    if snapshot.problem:
+        yield invalid(pool.ref, f"{snapshot.problem}; it is neither scaled nor rolled")
     if problem := recycling.problem(pool):
         yield invalid(pool.ref, problem)
-    yield from map(paused, seen.stock[PodState.PAUSED])
-    for pod, verdict in seen.returned:
+    yield from map(paused, snapshot.stock[PodState.PAUSED])
+    for pod, verdict in snapshot.returned:
         if verdict.failed:
             advice = "check restartCommand, and that `kubectl exec` reaches the pod"
             yield Finding(pod.ref, State.WARNING, "RestartFailed", verdict.why, advice=advice)

@@ -3,26 +3,26 @@
 from collections.abc import Iterator
 
 from reconciler.features.sandboxes.allocation.stock import PodState
-from reconciler.features.sandboxes.pacing import Work
 from reconciler.features.sandboxes.pool import decisions, scaling
 from reconciler.features.sandboxes.pool.decisions import Snapshot
 from reconciler.features.sandboxes.pool.scaling import PodChanges, PodCounts
 from reconciler.features.sandboxes.reporting import not_ready
 from reconciler.loop.findings import Effect, Finding, State
+from reconciler.turns import Work
 from reconciler.words import counted
 
 
-def findings(seen: Snapshot, *, created: int) -> Work[Iterator[Finding]]:
+def findings(snapshot: Snapshot, *, created: int) -> Work[Iterator[Finding]]:
     """`created` pods are imagined as starting. A paused Pool shows what the pause holds back."""
-    pods = seen.counts._replace(starting=seen.counts.starting + created)
-    changes = yield from scaling.forecast(seen.pool.spec, pods, scaling=not seen.problem)
-    return _findings(seen, pods, changes, created)
+    pods = snapshot.counts._replace(starting=snapshot.counts.starting + created)
+    changes = yield from scaling.forecast(snapshot.pool.spec, pods, scaling=not snapshot.problem)
+    return _findings(snapshot, pods, changes, created)
 
 
 def _findings(
-    seen: Snapshot, pods: PodCounts, changes: PodChanges, created: int
+    snapshot: Snapshot, pods: PodCounts, changes: PodChanges, created: int
 ) -> Iterator[Finding]:
-    pool = seen.pool
+    pool = snapshot.pool
     stalled = not any(scaling.decide(pool.spec, pods))
     state, blocker = State.WAITING, ""
     if pool.paused:
@@ -32,7 +32,7 @@ def _findings(
         blocker = f"; waits for the Pool's pods that {obstacle}"
 
     going = set()
-    for reason, victims in decisions.deletions(seen, changes, clean_up=True).items():
+    for reason, victims in decisions.deletions(snapshot, changes, clean_up=True).items():
         shown, held_by = state, blocker
         if reason == "Released" and pool.paused:
             shown, held_by = State.WAITING, ""
@@ -42,8 +42,8 @@ def _findings(
             going.add(pod.name)
             yield Finding(pod.ref, shown, reason, message + held_by, Effect.DELETE)
     if changes.create:
-        yield decisions.new_pods(seen, changes.create, state, blocker)
-    for pod in seen.stock[PodState.STARTING]:
+        yield decisions.new_pods(snapshot, changes.create, state, blocker)
+    for pod in snapshot.stock[PodState.STARTING]:
         if pod.name not in going:
             yield not_ready(pod, f"idle in Pool {pool.name}")
     if pods.held_unready and stalled and not (pool.paused or created) and any(changes):

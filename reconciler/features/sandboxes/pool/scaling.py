@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from reconciler.features.sandboxes import limits
 from reconciler.features.sandboxes.allocation.stock import PodState, Stock
-from reconciler.features.sandboxes.pacing import Work
 from reconciler.features.sandboxes.views import Pod, Pool, PoolSpec, created
 from reconciler.kube.objects import JSON
+from reconciler.turns import Work
 
 # One pod at a time takes two passes.
 _FORECAST_PASSES = 2 * limits.POOL_MINIMUM

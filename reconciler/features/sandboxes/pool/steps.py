@@ -11,7 +11,7 @@ from reconciler.loop.steps import Step
 
 @attrs.frozen(kw_only=True, eq=False)
 class CreatePod(Step):
-    """Its name is random, so its body is built only when it is sent."""
+    """Creates an idle pod. Its name is random, so its body is built only when it is sent."""
 
     pool: Pool = attrs.field(repr=False)
     revision: str

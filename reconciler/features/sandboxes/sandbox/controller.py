@@ -1,4 +1,5 @@
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 import attrs
@@ -11,25 +12,31 @@ from reconciler.features.sandboxes.sandbox.observe import observe
 from reconciler.features.sandboxes.sandbox.snapshot import Snapshot
 from reconciler.features.sandboxes.sandbox.steps import (
     Allocate,
-    AssignPool,
-    CreateReplica,
     Detach,
     FollowTasks,
     WriteRecord,
 )
 from reconciler.features.sandboxes.status_writer import StatusWriter
-from reconciler.features.sandboxes.stores import Stores, even_if_absent
+from reconciler.features.sandboxes.stores import Stores
 from reconciler.features.sandboxes.tasks.executors import Executors
-from reconciler.features.sandboxes.views import Phase, Pod, Pool, Sandbox, SandboxSnapshot
+from reconciler.features.sandboxes.views import (
+    PAUSE_PHASES,
+    Phase,
+    Pod,
+    Pool,
+    Sandbox,
+    SandboxSnapshot,
+)
 from reconciler.kube import errors
 from reconciler.kube.kinds import PODS
 from reconciler.kube.objects import Key, Object, Ref
 from reconciler.loop.applier import Applied, Outdated
-from reconciler.loop.batch import attempt_all
+from reconciler.loop.batch import read_all
 from reconciler.loop.context import Context
 from reconciler.loop.plan import Plan
 from reconciler.loop.reconciler import Reconciler
 from reconciler.loop.steps import Step, UpdateStatus
+from reconciler.loop.store import Change
 from reconciler.words import some
 
 
@@ -46,19 +53,23 @@ def _is_refusal(error: errors.Failure | None) -> bool:
     return isinstance(error, errors.ApiError) and not isinstance(error, errors.Stale)
 
 
-class SandboxController(Reconciler[Snapshot]):
+class SandboxReconciler(Reconciler[Snapshot]):
+    decide = staticmethod(decisions.decide)
+
     def __init__(self, ctx: Context, stores: Stores, executors: Executors) -> None:
         super().__init__(ctx, "sandboxes", "BatchSandbox")
         self._stores = stores
         self._ledger = stores.ledger
         self._executors = executors
         self._status = StatusWriter(ctx.api, stores.settings.condition_retry)
-        pools = even_if_absent(stores.pools)
-        self.controller.watch(stores.sandboxes)
-        self.controller.watch(stores.pods, self._concerned_with)
-        self.controller.watch(pools, self._bound_to, when=_status_aside)
-        self.controller.watch(pools, lambda pool: self._bound_to(pool, views.ANY_POOL))
-        self.controller.watch(stores.snapshots, _paused_sandbox)
+        watch = self.controller.watch
+        watch(stores.sandboxes)
+        watch(stores.pods, self._concerned_with)
+        # CRDs are deleted in any order, and the Pools' absence must not keep our finalizers on.
+        watch(stores.pools, self._bound_to, when=_status_aside, even_if_absent=True)
+        watch(stores.pools, lambda pool: self._bound_to(pool, views.ANY_POOL), even_if_absent=True)
+        watch(stores.snapshots, _paused_sandbox)
+        stores.pods.subscribe(self._excuse_deletion)
         self.controller.needs(stores.profiles)
 
     def _concerned_with(self, pod: Pod) -> Iterator[Key]:
@@ -73,75 +84,64 @@ class SandboxController(Reconciler[Snapshot]):
         key = Key(pool.namespace, name or pool.name)
         return [sandbox.key for sandbox in self._stores.by_pool[key]]
 
+    def _excuse_deletion(self, change: Change[Pod]) -> None:
+        """Keep the damper from taking a user who deletes working pods for a write loop."""
+        old, new, _ = change
+        if old and new and old.ready and new.deleting:
+            owners = map(self._stores.sandboxes.peek, views.owner_keys(old, views.SANDBOXES))
+            # A pause deletes the pod itself, and the damper hears of that from the step.
+            if not (
+                isinstance(owner := next(owners, None), Sandbox) and owner.phase in PAUSE_PHASES
+            ):
+                self.ctx.damper.served(old, owner)
+
     def keys(self) -> list[Key]:
         return self._stores.sandboxes.stored_keys()
 
-    async def observe(self, key: Key) -> Snapshot | None:
-        sandbox = await self._prepared(key)
-        return self.observe_in(self._ledger, sandbox) if sandbox else None
+    @contextmanager
+    def reserve(self, key: Key) -> Iterator[None]:
+        """Offer its Pool's ready pods to all that wait, so a delivery needs no pass of the Pool."""
+        if sandbox := self._stores.sandboxes.get(key):
+            for served in self._ledger.offer(sandbox.sibling(self._ledger.binding(sandbox).pool)):
+                if served != key:
+                    self.controller.wake(served)
+        yield
 
-    async def _prepared(self, key: Key) -> Sandbox | None:
-        """The stored sandbox, with its spec checked. It may be edited while that takes place."""
+    async def observe(self, key: Key) -> Snapshot | None:
         sandboxes = self._stores.sandboxes
         while sandbox := sandboxes.get(key):
             await self._stores.prepare(sandbox)
-            if sandboxes.get(key) is sandbox:
-                break
-        return sandbox
+            if sandboxes.get(key) is sandbox:  # It may have been edited meanwhile.
+                return self.observe_in(self._ledger, sandbox)
+        return None
 
     def observe_in(self, ledger: Ledger, sandbox: Sandbox) -> Snapshot:
         return observe(
             self._stores, ledger, sandbox, self._status.schema(), self._executors.answers(sandbox)
         )
 
-    def decide(self, snapshot: Snapshot) -> Plan:
-        return decisions.decide(snapshot)
-
-    def forget(self, key: Key) -> None:
-        self._executors.dismiss(key)
-
     async def confirm(self, snapshot: Snapshot, plan: Plan) -> Snapshot | None:
-        key = snapshot.sandbox.key
-
-        async def look() -> Snapshot | None:
-            sandbox = await self._prepared(key)
-            # The store passes on no change of version alone, yet that too ends a reservation.
-            self._ledger.see_sandbox(key, sandbox)
-            return self.observe_in(self._ledger, sandbox) if sandbox else None
-
-        current = self._ledger.has_seen(snapshot.sandbox)
-        return await self._confirmed(snapshot if current else await look(), look)
-
-    async def _confirmed(
-        self, seen: Snapshot | None, look_again: Callable[[], Awaitable[Snapshot | None]]
-    ) -> Snapshot | None:
-        """Have the Pool's ready pods offered, and read live what the decision takes to be gone."""
+        """Read live what the decision takes to be gone."""
         read: set[Ref] = set()
-        while seen and not seen.set_aside:
-            if self._offer(seen) and (seen := await look_again()) is None:
-                break
-            if not (absent := self._taken_as_gone(seen) - read):
-                break
+        while not snapshot.set_aside and (absent := self._taken_as_gone(snapshot) - read):
             read |= absent
-            for failure in filter(None, await attempt_all(self._refresh, list(absent))):
+            for failure in filter(None, (await read_all(self._refresh, absent)).values()):
                 raise failure
-            seen = await look_again()
-        return seen
+            if snapshot.record_attempted:
+                snapshot = self._after_record(snapshot.sandbox)
+            elif again := await self.observe(snapshot.sandbox.key):
+                snapshot = again
+            else:
+                return None
+        return snapshot
 
-    def _offer(self, seen: Snapshot) -> bool:
-        if seen.pool is None or seen.record_attempted or seen.sandbox.deleting:
-            return False
-        served = self._ledger.offer(seen.pool.key)
-        for key in served:
-            if key != seen.sandbox.key:
-                self.controller.wake(key)
-        return bool(served)
-
-    def _taken_as_gone(self, seen: Snapshot) -> set[Ref]:
-        sandbox = seen.sandbox
-        keys = map(sandbox.sibling, (*seen.recycled, *seen.replaceable[: len(seen.granted)]))
+    def _taken_as_gone(self, snapshot: Snapshot) -> set[Ref]:
+        sandbox = snapshot.sandbox
+        keys = map(
+            sandbox.sibling, (*snapshot.recycled, *snapshot.replaceable[: len(snapshot.granted)])
+        )
         absent = {Ref(PODS, key) for key in keys if key not in self._stores.pods}
-        if sandbox.phase == Phase.RESUMING and not (seen.pause_snapshot or sandbox.deleting):
+        if sandbox.phase == Phase.RESUMING and not (snapshot.pause_snapshot or sandbox.deleting):
             absent.add(Ref(views.SNAPSHOTS, pause.snapshot_key(sandbox)))
         return absent
 
@@ -151,47 +151,10 @@ class SandboxController(Reconciler[Snapshot]):
         if store.absent:
             raise errors.Failure("the SandboxSnapshot CRD has only just been installed")
 
-    async def apply(self, snapshot: Snapshot, plan: Plan) -> Applied:
-        sandbox, events = snapshot.sandbox, self.ctx.events
-        if sandbox.paused or snapshot.record.error:
-            self._executors.suspend(sandbox.key)
-        applied = await super().apply(snapshot, plan)
-        reporting.record_creates(events, sandbox, applied)
-        for step, error in applied.failed.items():
-            if step.event and step.event.reason == "PodReleased" and _is_refusal(error):
-                events.warning(sandbox, "FailedRelease", str(error))
-        if plan.steps and isinstance(plan.steps[0], WriteRecord):
-            return await self._go_on(sandbox, plan.steps[0], applied)
-        return applied
-
-    async def _go_on(self, sandbox: Sandbox, step: WriteRecord, applied: Applied) -> Applied:
-        """Decide again on what the patch left, so that a delivery waits for no watch."""
-        # A refused backfill or finalizer must not keep the status from being written.
-        refused = _is_refusal(applied.failed.get(step)) and not isinstance(step, Allocate)
-        stored = sandbox if refused else applied.done.get(step)
-        if not isinstance(stored, Sandbox):
-            return applied
-
-        async def look() -> Snapshot:
-            return attrs.evolve(self.observe_in(self._ledger, stored), record_attempted=True)
-
-        if seen := await self._confirmed(await look(), look):
-            rest = await self.apply(seen, self.decide(seen))
-            applied.done |= rest.done
-            applied.failed |= rest.failed
-            applied.damped |= rest.damped
-            applied.cut_short |= rest.cut_short
-        return applied
-
     async def take(self, step: Step) -> Object | None:
         match step:
             case Allocate():
                 return await self._allocate(step)
-            case AssignPool():
-                stored = await step.send(self.ctx.api)
-                # It counts double: each time it is undone, the Pool creates and deletes pods too.
-                self.ctx.damper.took(step, step.target, stored)
-                return stored
             case FollowTasks():
                 self._executors.follow(step.target, step.requests, step.processes, step.finished)
                 return None
@@ -199,28 +162,13 @@ class SandboxController(Reconciler[Snapshot]):
                 return await self._detach(step)
             case UpdateStatus(target=Sandbox() as sandbox):
                 return await self._status.write(sandbox, step.status)
-        try:
-            return await super().take(step)
-        except errors.AlreadyExists as error:
-            # A name that is taken stops no other pod, so `apply` never sees this failure.
-            if isinstance(step, CreateReplica):
-                self.ctx.events.warning(step.sandbox, "FailedCreate", error.message)
-            raise
+        return await super().take(step)
 
     async def _allocate(self, step: Allocate) -> Object | None:
         # Taken only as the patch is sent, so a step that is left out reserves nothing.
         if self._ledger.take(step.target) != step.pods:
             raise Outdated
-        try:
-            stored = await step.send(self.ctx.api)
-        except errors.ApiError as error:
-            if _is_refusal(error):
-                self.ctx.events.warning(step.pool, "AllocationFailed", str(error))
-            raise
-        metrics.PODS.labels("allocated").inc(len(step.pods))
-        message = f"Gave {some(step.pods)} to {step.target.name}"
-        self.ctx.events.normal(step.pool, "AllocationSucceeded", message)
-        return stored
+        return await step.send(self.ctx.api)
 
     async def _detach(self, step: Detach) -> Sandbox:
         pod = await self.ctx.api.get_json(PODS, step.pod.key) if step.pod else None
@@ -228,3 +176,34 @@ class SandboxController(Reconciler[Snapshot]):
             await self._stores.pods.refresh(step.pod.key)
             raise Outdated
         return await self.ctx.api.patch(step.target, {"spec": pause.detach(step.target, pod)})
+
+    def record(self, snapshot: Snapshot, plan: Plan, applied: Applied) -> None:
+        sandbox, events = snapshot.sandbox, self.ctx.events
+        if sandbox.paused or snapshot.record.error:
+            self._executors.suspend(sandbox.key)
+        reporting.record_creates(events, sandbox, applied)
+        for step in applied.done:
+            if isinstance(step, Allocate):
+                metrics.PODS.labels("allocated").inc(len(step.pods))
+                message = f"Gave {some(step.pods)} to {sandbox.name}"
+                events.normal(step.pool, "AllocationSucceeded", message)
+        for step, error in applied.failed.items():
+            if isinstance(step, Allocate) and _is_refusal(error):
+                events.warning(step.pool, "AllocationFailed", str(error))
+            elif step.event and step.event.reason == "PodReleased" and _is_refusal(error):
+                events.warning(sandbox, "FailedRelease", str(error))
+
+    def follow_up(self, snapshot: Snapshot, plan: Plan, applied: Applied) -> Snapshot | None:
+        """Go on from what the record's patch left, so that a delivery waits for no watch."""
+        if not (plan.steps and isinstance(step := plan.steps[0], WriteRecord)):
+            return None
+        # A refused backfill or finalizer must not keep the status from being written.
+        refused = _is_refusal(applied.failed.get(step)) and not isinstance(step, Allocate)
+        goes_on = refused or step in applied.done
+        return self._after_record(applied.latest(snapshot.sandbox)) if goes_on else None
+
+    def _after_record(self, sandbox: Sandbox) -> Snapshot:
+        return attrs.evolve(self.observe_in(self._ledger, sandbox), record_attempted=True)
+
+    def forget(self, key: Key) -> None:
+        self._executors.dismiss(key)

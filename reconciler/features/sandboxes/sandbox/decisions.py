@@ -37,34 +37,41 @@ _ASSIGN_SECONDS = 5
 _CREATE_RETRY = Retry(1, 300)
 
 
-def decide(seen: Snapshot) -> Plan:
-    sandbox = seen.sandbox
-    if seen.record.error and not sandbox.paused:
-        return _unreadable(seen)
-    if seen.set_aside:
+def decide(snapshot: Snapshot) -> Plan:
+    sandbox = snapshot.sandbox
+    if snapshot.record.error and not sandbox.paused:
+        return _unreadable(snapshot)
+    if snapshot.set_aside:
         return Plan(subjects=[sandbox])
-    runs = seen.executors()
-    said = list(findings.of_pods(seen, runs))
+    runs = snapshot.executors()
+    said = list(findings.of_pods(snapshot, runs))
     if sandbox.deleting:
-        steps = [*_follow(seen, runs), *_release(seen, runs, {}, after=())]
-        return Plan(subjects=[sandbox], steps=steps, findings=[*said, *findings.of_deletion(seen)])
+        steps = [*_follow(snapshot, runs), *_release(snapshot, runs, {}, after=())]
+        return Plan(
+            subjects=[sandbox], steps=steps, findings=[*said, *findings.of_deletion(snapshot)]
+        )
 
-    first = _assign(seen) or _write_record(seen)
-    plan = Plan(steps=[first]) if first else _run(seen, runs)
-    crashed = list(crashes.since_allocation(sandbox, seen.pods))
+    first = _assign(snapshot) or _write_record(snapshot)
+    plan = Plan(steps=[first]) if first else _run(snapshot, runs)
+    crashed = list(crashes.since_allocation(sandbox, snapshot.pods))
     said += findings.of_crashes(sandbox, crashed)
-    warnings = [] if first else [*_warnings(seen), *_crash_warnings(seen, crashed)]
+    warnings = [] if first else [*_warnings(snapshot), *_crash_warnings(snapshot, crashed)]
     return attrs.evolve(
         plan,
         subjects=[sandbox],
-        findings=[*said, *findings.of_spec(seen), *findings.of_supply(seen), *plan.findings],
-        events=[*_rejection(seen), *warnings, *plan.events],
-        recheck=_ASSIGN_SECONDS if seen.needs_a_pool_chosen else plan.recheck,
+        findings=[
+            *said,
+            *findings.of_spec(snapshot),
+            *findings.of_supply(snapshot),
+            *plan.findings,
+        ],
+        events=[*_rejection(snapshot), *warnings, *plan.events],
+        recheck=_ASSIGN_SECONDS if snapshot.needs_a_pool_chosen else plan.recheck,
     )
 
 
-def _unreadable(seen: Snapshot) -> Plan:
-    sandbox, error = seen.sandbox, seen.record.error
+def _unreadable(snapshot: Snapshot) -> Plan:
+    sandbox, error = snapshot.sandbox, snapshot.record.error
     events = [warning(sandbox, "InvalidAllocation", error)]
     if not sandbox.deleting:
         message = f"{error}; it is left alone, and its pods count as held"
@@ -75,7 +82,7 @@ def _unreadable(seen: Snapshot) -> Plan:
         )
     # Its deletion must not wait for a repair, so write down what counts as held.
     annotations = dict.fromkeys(record.ANNOTATIONS) | {
-        views.ALLOC_STATUS: compact({"pods": seen.presumed_held})
+        views.ALLOC_STATUS: compact({"pods": snapshot.presumed_held})
     }
     rewrite = Update(
         target=sandbox,
@@ -86,9 +93,9 @@ def _unreadable(seen: Snapshot) -> Plan:
     return Plan(subjects=[sandbox], steps=[rewrite], events=events)
 
 
-def _rejection(seen: Snapshot) -> list[Event]:
-    """By generation, so that it is said again if the same edit is undone and repeated."""
-    sandbox, rejection = seen.sandbox, seen.binding.rejection
+def _rejection(snapshot: Snapshot) -> list[Event]:
+    """The Warning for a rejected `poolRef`, said again if the edit is undone and repeated."""
+    sandbox, rejection = snapshot.sandbox, snapshot.binding.rejection
     stored = rejection and conditions.find(sandbox.conditions, status.REF_REJECTED)
     if not rejection or (stored and stored.get("message") == rejection):
         return []
@@ -96,123 +103,128 @@ def _rejection(seen: Snapshot) -> list[Event]:
     return [warning(sandbox, status.REF_REJECTED, rejection, occasion=occasion)]
 
 
-def _warnings(seen: Snapshot) -> list[Event]:
-    said = [("InvalidSpec", problem) for problem in seen.problems]
-    said += [("InvalidAllocation", seen.conflict), ("PoolNotFound", seen.missing_pool)]
-    if seen.lost and seen.pool:
-        said.append(("PodLost", f"Deleted while in use: {some(seen.lost)}"))
-    if seen.choice and not seen.choice.full:
-        said.append(("FailedPoolAssign", seen.choice.why_not))
-    return [warning(seen.sandbox, reason, message) for reason, message in said if message]
+def _warnings(snapshot: Snapshot) -> list[Event]:
+    said = [("InvalidSpec", problem) for problem in snapshot.problems]
+    said += [("InvalidAllocation", snapshot.conflict), ("PoolNotFound", snapshot.missing_pool)]
+    if snapshot.lost and snapshot.pool:
+        said.append(("PodLost", f"Deleted while in use: {some(snapshot.lost)}"))
+    if snapshot.choice and not snapshot.choice.full:
+        said.append(("FailedPoolAssign", snapshot.choice.why_not))
+    return [warning(snapshot.sandbox, reason, message) for reason, message in said if message]
 
 
-def _crash_warnings(seen: Snapshot, crashed: Sequence[crashes.Crash]) -> list[Event]:
+def _crash_warnings(snapshot: Snapshot, crashed: Sequence[crashes.Crash]) -> list[Event]:
     return [
-        warning(seen.sandbox, crashes.RESTARTED, message, occasion=f"{pod.uid}/{pod.restarts}")
+        warning(snapshot.sandbox, crashes.RESTARTED, message, occasion=f"{pod.uid}/{pod.restarts}")
         for pod, message in crashed
     ]
 
 
 def _task_warnings(
-    seen: Snapshot, runs: Sequence[ExecutorState], report: TaskReport
+    snapshot: Snapshot, runs: Sequence[ExecutorState], report: TaskReport
 ) -> list[Event]:
-    """For a sandbox that would be running by now, if only an executor took its task."""
-    if report.accepted or seen.sandbox.phase not in (Phase.PENDING, Phase.RESUMING):
+    """Warn of a sandbox that would be running by now, if only an executor took its task."""
+    if report.accepted or snapshot.sandbox.phase not in (Phase.PENDING, Phase.RESUMING):
         return []
     for run in runs:
         if run.refusal and (pod := run.request.pod).ready:
             message = f"Pod {pod.name} is ready, but its executor takes no task: {run.refusal}"
-            return [warning(seen.sandbox, "TaskNotAccepted", message, occasion=pod.uid)]
+            return [warning(snapshot.sandbox, "TaskNotAccepted", message, occasion=pod.uid)]
     return []
 
 
-def _assign(seen: Snapshot) -> Step | None:
-    if not (seen.choice and (name := seen.choice.pool)):
+def _assign(snapshot: Snapshot) -> Step | None:
+    if not (snapshot.choice and (name := snapshot.choice.pool)):
         return None
     return AssignPool(
-        target=seen.sandbox,
+        target=snapshot.sandbox,
         changes={"spec": {"poolRef": name}},
         reason="PoolAssigned",
         message=f"spec.poolRef becomes {name}",
-        event=Event(seen.sandbox, "PoolAssigned", f"Assigned to Pool {name}", once=True),
+        event=Event(snapshot.sandbox, "PoolAssigned", f"Assigned to Pool {name}", once=True),
     )
 
 
-def _write_record(seen: Snapshot) -> Step | None:
+def _write_record(snapshot: Snapshot) -> Step | None:
     """One patch for new pods, the name of a legacy record's Pool, and the finalizers."""
-    sandbox, pool = seen.sandbox, seen.pool
-    if seen.record_attempted:
+    sandbox, pool = snapshot.sandbox, snapshot.pool
+    if snapshot.record_attempted:
         return None
-    if pool and seen.granted:
-        pods = record.extended(seen.record, set(seen.replaceable), seen.granted)
+    if pool and snapshot.granted:
+        pods = record.extended(snapshot.record, set(snapshot.replaceable), snapshot.granted)
         metadata = {
             "annotations": record.allocated(sandbox, pool.name, pods)
-            | crashes.noted(sandbox, seen.granted_restarts),
-            "finalizers": seen.finalizers(views.POOL_ALLOCATION),
+            | crashes.noted(sandbox, snapshot.granted_restarts),
+            "finalizers": snapshot.finalizers(views.POOL_ALLOCATION),
         }
         return Allocate(
             target=sandbox,
             changes={"metadata": metadata},
             pool=pool,
-            pods=seen.granted,
+            pods=snapshot.granted,
             reason="Allocating",
-            message=f"gets {counted(len(seen.granted), 'pod')} from Pool {pool.name}",
-            event=Event(sandbox, "Scheduled", f"Got {some(seen.granted)} from Pool {pool.name}"),
+            message=f"gets {counted(len(snapshot.granted), 'pod')} from Pool {pool.name}",
+            event=Event(
+                sandbox, "Scheduled", f"Got {some(snapshot.granted)} from Pool {pool.name}"
+            ),
         )
-    if seen.can_backfill():
-        filled = record.allocated(sandbox, seen.binding.pool, seen.record.pods)
+    if snapshot.can_backfill():
+        filled = record.allocated(sandbox, snapshot.binding.pool, snapshot.record.pods)
         return WriteRecord(
             target=sandbox,
-            changes={"metadata": {"annotations": filled, "finalizers": seen.finalizers()}},
+            changes={"metadata": {"annotations": filled, "finalizers": snapshot.finalizers()}},
             reason="LegacyRecord",
-            message=f"its record gets the name of Pool {seen.binding.pool}",
+            message=f"its record gets the name of Pool {snapshot.binding.pool}",
         )
-    comes_with_pods = seen.pooled and not seen.slots
-    if comes_with_pods or len(seen.finalizers()) == len(sandbox.metadata.finalizers):
+    comes_with_pods = snapshot.pooled and not snapshot.slots
+    if comes_with_pods or len(snapshot.finalizers()) == len(sandbox.metadata.finalizers):
         return None
     return WriteRecord(
         target=sandbox,
-        changes={"metadata": {"finalizers": seen.finalizers()}},
+        changes={"metadata": {"finalizers": snapshot.finalizers()}},
         reason="FinalizerMissing",
         message="gets the finalizer that stops its tasks",
         minor=True,
     )
 
 
-def _follow(seen: Snapshot, runs: Sequence[ExecutorState]) -> list[Step]:
-    if not (runs or seen.answers):
+def _follow(snapshot: Snapshot, runs: Sequence[ExecutorState]) -> list[Step]:
+    if not (runs or snapshot.answers):
         return []
-    requests, finished = [run.request for run in runs], seen.finished_tasks()
+    requests, finished = [run.request for run in runs], snapshot.finished_tasks()
     return [
         FollowTasks(
-            target=seen.sandbox,
+            target=snapshot.sandbox,
             requests=requests,
-            processes=seen.processes,
+            processes=snapshot.processes,
             finished=finished,
             after=(),
         )
     ]
 
 
-def _run(seen: Snapshot, runs: Sequence[ExecutorState]) -> Plan:
-    pods = _create_pods(seen, "made from its template") if seen.runs_template else Plan()
-    report = seen.task_report(runs)
-    rest = _advance(seen, runs, report)
+def _run(snapshot: Snapshot, runs: Sequence[ExecutorState]) -> Plan:
+    pods = _create_pods(snapshot, "made from its template") if snapshot.runs_template else Plan()
+    report = snapshot.task_report(runs)
+    rest = _advance(snapshot, runs, report)
     # Their first answers wake us; a status before that would be a guess.
     unasked = any(not run.tried and not run.request.stop for run in runs)
     starting = unasked and bool((report.counters or {}).get(TaskState.UNKNOWN))
-    waits = findings.of_tasks(seen, starting=starting, withheld=unasked and bool(rest.steps))
+    waits = findings.of_tasks(snapshot, starting=starting, withheld=unasked and bool(rest.steps))
     return Plan(
-        steps=[*_follow(seen, runs), *pods.steps, *(() if unasked else rest.steps)],
+        steps=[*_follow(snapshot, runs), *pods.steps, *(() if unasked else rest.steps)],
         findings=[*pods.findings, *waits, *rest.findings],
-        events=[*_task_warnings(seen, runs, report), *rest.events],
+        events=[*_task_warnings(snapshot, runs, report), *rest.events],
         recheck=rest.recheck,
         retry=pods.retry or rest.retry,
     )
 
 
-def _create_pods(seen: Snapshot, message: str) -> Plan:
-    sandbox, advice = seen.sandbox, "if it does not appear, see the sandbox's FailedCreate Events"
+def _create_pods(snapshot: Snapshot, message: str) -> Plan:
+    sandbox, advice = (
+        snapshot.sandbox,
+        "if it does not appear, see the sandbox's FailedCreate Events",
+    )
     steps = [
         CreateReplica(
             target=Ref(PODS, sandbox.sibling(templates.replica_name(sandbox, index))),
@@ -224,15 +236,15 @@ def _create_pods(seen: Snapshot, message: str) -> Plan:
             after=(),
             tolerate=(errors.AlreadyExists,),
         )
-        for index in seen.creatable
+        for index in snapshot.creatable
     ]
     replicas, found = sandbox.spec.replicas, []
-    for index, pod in seen.slots.items():
+    for index, pod in snapshot.slots.items():
         if pod.deleting and index < replicas:
             found.append(
                 Finding(pod.ref, State.WAITING, "PodMissing", message, Effect.CREATE, advice)
             )
-    if (more := replicas - sum(index < replicas for index in seen.slots) - len(steps)) > 0:
+    if (more := replicas - sum(index < replicas for index in snapshot.slots) - len(steps)) > 0:
         # A pod of an earlier sandbox of this name wakes us when it has gone.
         state = State.PENDING if len(steps) == MAX_STEPS else State.WAITING
         others = Ref(PODS, sandbox.sibling(f"{sandbox.name}-*"))
@@ -242,10 +254,10 @@ def _create_pods(seen: Snapshot, message: str) -> Plan:
     return Plan(steps=steps, findings=found, retry=_CREATE_RETRY if steps else None)
 
 
-def _advance(seen: Snapshot, runs: Sequence[ExecutorState], report: TaskReport) -> Plan:
+def _advance(snapshot: Snapshot, runs: Sequence[ExecutorState], report: TaskReport) -> Plan:
     """The next step of a pause or a resume, then the status, then what follows the status."""
-    sandbox = seen.sandbox
-    if sandbox.phase == Phase.RESUMING and not seen.snapshots_served:
+    sandbox = snapshot.sandbox
+    if sandbox.phase == Phase.RESUMING and not snapshot.snapshots_served:
         message = "its snapshot cannot be read: the CRD is not installed"
         return Plan(
             findings=[
@@ -255,66 +267,68 @@ def _advance(seen: Snapshot, runs: Sequence[ExecutorState], report: TaskReport) 
             ]
         )
     inputs = PauseInputs(
-        pods=seen.pods,
-        snapshot=seen.pause_snapshot,
-        settings=seen.settings,
-        crd_installed=seen.snapshots_served,
+        pods=snapshot.pods,
+        snapshot=snapshot.pause_snapshot,
+        settings=snapshot.settings,
+        crd_installed=snapshot.snapshots_served,
         task_accepted=report.accepted,
     )
     action, transition = pause.decide(sandbox, inputs)
-    if action is Action.DETACH and seen.pooled and not seen.pods:
+    if action is Action.DETACH and snapshot.pooled and not snapshot.pods:
         action, transition = pause.pod_not_found()
-    plan = _pause_steps(seen, action, runs)
-    said = [*plan.findings, *findings.of_pause(seen, transition)]
-    if seen.pause_snapshot and seen.pause_snapshot.paused:
-        said.append(paused(seen.pause_snapshot))
+    plan = _pause_steps(snapshot, action, runs)
+    said = [*plan.findings, *findings.of_pause(snapshot, transition)]
+    if snapshot.pause_snapshot and snapshot.pause_snapshot.paused:
+        said.append(paused(snapshot.pause_snapshot))
     if any(step.target is sandbox for step in plan.steps):
         return attrs.evolve(plan, findings=said)  # The next pass starts from the new spec.
 
     # A pod that cannot be created must not keep the status from being written.
     needed = [step for step in plan.steps if step.reason != "PodMissing"]
     steps = list(plan.steps)
-    wanted = status.next_status(sandbox, seen.pods, transition, report, _notes(seen), seen.now)
-    if wanted is not None and seen.schema.differs(sandbox, wanted):
+    wanted = status.next_status(
+        sandbox, snapshot.pods, transition, report, _notes(snapshot), snapshot.now
+    )
+    if wanted is not None and snapshot.schema.differs(sandbox, wanted):
         write = UpdateStatus(
-            target=sandbox, status=wanted, after=tuple(needed), event=_refusal(seen, transition)
+            target=sandbox, status=wanted, after=tuple(needed), event=_refusal(snapshot, transition)
         )
         steps.append(write)
         needed.append(write)
-    steps += _release(seen, runs, seen.published(runs), after=needed)
+    steps += _release(snapshot, runs, snapshot.published(runs), after=needed)
     return attrs.evolve(
-        plan, steps=steps, findings=said, recheck=seen.schema.retry_in(wanted or {})
+        plan, steps=steps, findings=said, recheck=snapshot.schema.retry_in(wanted or {})
     )
 
 
-def _refusal(seen: Snapshot, transition: Transition) -> Event | None:
+def _refusal(snapshot: Snapshot, transition: Transition) -> Event | None:
     refusals = (each for each in transition.add if each.type != status.POD_FAILED)
-    return next((warning(seen.sandbox, each.type, each.message) for each in refusals), None)
+    return next((warning(snapshot.sandbox, each.type, each.message) for each in refusals), None)
 
 
-def _notes(seen: Snapshot) -> list[Condition]:
+def _notes(snapshot: Snapshot) -> list[Condition]:
     """The conditions that hold only for as long as they are given."""
     notes, full = [], ""
-    if rejection := seen.binding.rejection:
+    if rejection := snapshot.binding.rejection:
         notes.append(status.condition(status.REF_REJECTED, status.REF_REJECTED, rejection))
-    if seen.exhausted:
-        full = f"Pool {quoted(seen.binding.pool)} has no room under poolMax"
-    elif seen.choice and seen.choice.full:
+    if snapshot.exhausted:
+        full = f"Pool {quoted(snapshot.binding.pool)} has no room under poolMax"
+    elif snapshot.choice and snapshot.choice.full:
         full = "no Pool that fits has room under poolMax"
     if full:
         notes.append(status.condition(status.ALLOCATION_PENDING, "PoolCapacityExhausted", full))
     return notes
 
 
-def _pause_steps(seen: Snapshot, action: Action, runs: Sequence[ExecutorState]) -> Plan:
-    sandbox, snapshot = seen.sandbox, seen.pause_snapshot
+def _pause_steps(snapshot: Snapshot, action: Action, runs: Sequence[ExecutorState]) -> Plan:
+    sandbox, saved = snapshot.sandbox, snapshot.pause_snapshot
     steps: list[Step] = []
     match action:
-        case Action.DELETE_SNAPSHOT if snapshot and not snapshot.deleting:
+        case Action.DELETE_SNAPSHOT if saved and not saved.deleting:
             reason, message = "Resuming", "its sandbox runs again"
             if pause.request(sandbox):
                 reason, message = "Pausing", "makes way for a new snapshot"
-            steps = [Delete(target=snapshot, reason=reason, message=message, after=())]
+            steps = [Delete(target=saved, reason=reason, message=message, after=())]
         case Action.TAKE_SNAPSHOT if all(run.over for run in runs):
             body = pause.snapshot_body(sandbox)
             steps = [
@@ -332,31 +346,31 @@ def _pause_steps(seen: Snapshot, action: Action, runs: Sequence[ExecutorState]) 
                 message = "it failed, and the resume starts anew"
             steps = [
                 Delete(target=pod, reason="Released", message=message, after=())
-                for pod in seen.pods
+                for pod in snapshot.pods
                 if not pod.deleting
             ]
         case Action.DETACH:
-            pod = seen.pods[0] if seen.pooled else None
+            pod = snapshot.pods[0] if snapshot.pooled else None
             steps = [
                 Detach(
                     target=sandbox, pod=pod, reason="Pausing", message="leaves its Pool", after=()
                 )
             ]
-        case Action.RESTORE if snapshot:
-            return _restore(seen, snapshot)
+        case Action.RESTORE if saved:
+            return _restore(snapshot, saved)
     return Plan(steps=steps)
 
 
-def _restore(seen: Snapshot, snapshot: SandboxSnapshot) -> Plan:
-    sandbox = seen.sandbox
-    if problem := seen.template_problem:
+def _restore(snapshot: Snapshot, saved: SandboxSnapshot) -> Plan:
+    sandbox = snapshot.sandbox
+    if problem := snapshot.template_problem:
         return Plan(
             findings=[invalid(sandbox.ref, problem)],
             events=[warning(sandbox, "InvalidSpec", problem)],
         )
-    changes = pause.restore(sandbox, snapshot, seen.settings.resume_pull_secret)
+    changes = pause.restore(sandbox, saved, snapshot.settings.resume_pull_secret)
     if not changes:
-        return _create_pods(seen, "made from the snapshot")
+        return _create_pods(snapshot, "made from the snapshot")
     message = "its template gets the snapshot's images"
     return Plan(
         steps=[
@@ -372,14 +386,14 @@ def _restore(seen: Snapshot, snapshot: SandboxSnapshot) -> Plan:
 
 
 def _release(
-    seen: Snapshot,
+    snapshot: Snapshot,
     runs: Sequence[ExecutorState],
     published: dict[str, str],
     *,
     after: Sequence[Step],
 ) -> list[Step]:
     """One patch for `published`, the tasks that have stopped and the pods that are recycled."""
-    sandbox = seen.sandbox
+    sandbox = snapshot.sandbox
     # A task may still run in these pods, so no strategy makes them fit for another sandbox.
     abandoned = [run.request.pod for run in runs if run.abandoned and run.request.pod.pool]
     silent = "its task executor did not answer"
@@ -395,17 +409,17 @@ def _release(
         for pod in abandoned
         if sandbox.deleting or sandbox.phase != Phase.PAUSING
     ]
-    patch = seen.release_patch(runs)
+    patch = snapshot.release_patch(runs)
     reason, message = "AnnotationsOutdated", "its endpoints and task results are brought up to date"
     if releases := bool(patch):
         reason, message = (
-            seen.release_reason,
-            f"gives back {some(seen.recycled) or 'what it holds'}",
+            snapshot.release_reason,
+            f"gives back {some(snapshot.recycled) or 'what it holds'}",
         )
     if published:
         patch["annotations"] = published | patch.get("annotations", {})
     if patch:
-        gave_back = Event(sandbox, "PodReleased", f"Gave back {some(seen.recycled)}")
+        gave_back = Event(sandbox, "PodReleased", f"Gave back {some(snapshot.recycled)}")
         steps.append(
             Update(
                 target=sandbox,
@@ -417,7 +431,7 @@ def _release(
                 message=message,
                 minor=not releases,
                 after=(*after, *steps),
-                event=gave_back if seen.recycled else None,
+                event=gave_back if snapshot.recycled else None,
             )
         )
     return steps

@@ -32,7 +32,7 @@ def observe(
     answers: Mapping[str, ExecutorState],
 ) -> Snapshot:
     ledger.settle()
-    at, found, bound = now(), ledger.record(sandbox), ledger.binding(sandbox)
+    moment, found, bound = now(), ledger.record(sandbox), ledger.binding(sandbox)
     pool = ledger.pool(sandbox.sibling(bound.pool))
     # Without the CRD, a Pool in the store is only a memory.
     pool = None if pool is None or pool.deleting or stores.pools.absent else pool
@@ -61,7 +61,7 @@ def observe(
                     yield name
             elif (
                 ledger.other_holder(sandbox, name)
-                or recycling.judge(ledger, pod, at).action is recycling.Action.DONE
+                or recycling.judge(ledger, pod, moment).action is recycling.Action.DONE
             ):
                 yield name
 
@@ -82,9 +82,9 @@ def observe(
     served = not stores.snapshots.absent
     granted = ledger.granted(sandbox)
     granted_pods = (ledger.pool_pod(sandbox.sibling(name)) for name in granted)
-    seen = Snapshot(
+    snapshot = Snapshot(
         sandbox=sandbox,
-        now=at,
+        now=moment,
         settings=stores.settings,
         schema=schema,
         problems=problems,
@@ -115,6 +115,6 @@ def observe(
         else None,
         snapshots_served=served,
     )
-    if not seen.set_aside:
+    if not snapshot.set_aside:
         stores.require_complete(sandbox.namespace)
-    return seen
+    return snapshot

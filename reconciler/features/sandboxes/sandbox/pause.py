@@ -54,8 +54,8 @@ def snapshot_key(sandbox: Sandbox) -> Key:
 
 def request(sandbox: Sandbox) -> bool | None:
     """True to pause and False to resume, until it is acknowledged."""
-    seen = sandbox.status.get("pauseObservedGeneration", 0)
-    return sandbox.spec.pause if sandbox.metadata.generation > seen else None
+    acknowledged = sandbox.status.get("pauseObservedGeneration", 0)
+    return sandbox.spec.pause if sandbox.metadata.generation > acknowledged else None
 
 
 def own_snapshot(sandbox: Sandbox, inputs: PauseInputs) -> SandboxSnapshot | None:

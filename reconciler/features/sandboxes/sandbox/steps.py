@@ -18,15 +18,17 @@ from reconciler.loop.steps import Step, Update
 class AssignPool(Update):
     """Replaces the `*` in `spec.poolRef`."""
 
+    repeat_cost = 2  # Each time it is undone, the Pool creates and deletes pods too.
+
 
 @attrs.frozen(kw_only=True, eq=False)
 class WriteRecord(Update):
-    """Stores the record or the finalizers. The reconcile goes on from the version that it left."""
+    """Stores the record or the finalizers. The follow-up goes on from the version that it left."""
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class Allocate(WriteRecord):
-    """It must be the plan's first write: the ledger ties the pods to this very version."""
+    """Records new pods. It is the plan's first write, as the ledger ties them to this version."""
 
     target: Sandbox
     pool: Pool = attrs.field(repr=False)
@@ -35,7 +37,7 @@ class Allocate(WriteRecord):
 
 @attrs.frozen(kw_only=True, eq=False)
 class CreateReplica(Step):
-    """Its body is built only when it is sent: a refusal of the first pod stops all the others."""
+    """Creates a pod from the template. The body is built as it is sent, since most may not be."""
 
     target: Ref
     sandbox: Sandbox = attrs.field(repr=False)

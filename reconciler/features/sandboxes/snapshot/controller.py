@@ -6,7 +6,7 @@ from reconciler.features.sandboxes.allocation.ledger import Ledger
 from reconciler.features.sandboxes.snapshot import decisions, jobs
 from reconciler.features.sandboxes.snapshot.decisions import Snapshot
 from reconciler.features.sandboxes.snapshot.steps import CheckSource
-from reconciler.features.sandboxes.stores import Stores, even_if_absent
+from reconciler.features.sandboxes.stores import Stores
 from reconciler.features.sandboxes.views import Job, Pod, SandboxSnapshot
 from reconciler.kube import errors
 from reconciler.kube.objects import Key, Object, now
@@ -16,6 +16,7 @@ from reconciler.loop.context import Context
 from reconciler.loop.plan import Plan
 from reconciler.loop.reconciler import Reconciler
 from reconciler.loop.steps import Create, Step
+from reconciler.loop.store import EvenIfAbsent
 from reconciler.settings import object_name
 from reconciler.telemetry.logs import log
 
@@ -26,13 +27,15 @@ def _snapshot_of(job: Job) -> list[Key]:
     return [Key(job.namespace, job.labels.get(views.SNAPSHOT_NAME, ""))]
 
 
-class SnapshotController(Reconciler[Snapshot]):
+class SnapshotReconciler(Reconciler[Snapshot]):
+    decide = staticmethod(decisions.decide)
+
     def __init__(self, ctx: Context, stores: Stores) -> None:
         super().__init__(ctx, "sandbox-snapshots", "SandboxSnapshot")
         self._stores = stores
         self.controller.watch(stores.snapshots)
         # Without the sandboxes' CRD, `confirm` fails on its live read, so no snapshot is failed.
-        self.controller.needs(*map(even_if_absent, stores.ledger_stores))
+        self.controller.needs(*map(EvenIfAbsent, stores.ledger_stores))
         if stores.jobs is not None:
             self.controller.watch(stores.jobs, _snapshot_of)
 
@@ -67,13 +70,16 @@ class SnapshotController(Reconciler[Snapshot]):
             unpause=unpause,
         )
 
-    def decide(self, snapshot: Snapshot) -> Plan:
-        return decisions.decide(snapshot)
-
     async def confirm(self, snapshot: Snapshot, plan: Plan) -> Snapshot:
         """Read live what seems to be missing, since that fails the snapshot for good."""
         subject, store = snapshot.subject, self._stores.jobs
-        if store is None or subject.paused or subject.deleting or subject.finished:
+        if (
+            store is None
+            or snapshot.rejected
+            or subject.paused
+            or subject.deleting
+            or subject.finished
+        ):
             return snapshot
         if snapshot.commit is None:
             await store.refresh(jobs.commit_key(subject.key))
@@ -91,9 +97,9 @@ class SnapshotController(Reconciler[Snapshot]):
         except ValueError:
             return self.observe_in(stores.ledger, subject)  # No sandbox can have that name.
         await stores.sandboxes.refresh(Key(subject.namespace, name))
-        seen = self.observe_in(stores.ledger, subject)
-        if (sandbox := seen.sandbox) is None or seen.running:
-            return seen
+        snapshot = self.observe_in(stores.ledger, subject)
+        if (sandbox := snapshot.sandbox) is None or snapshot.running:
+            return snapshot
         known = [pod.name for pod in stores.ledger.slots(sandbox).values()]
         for pod in {*known, *record.read(sandbox).held, templates.replica_name(sandbox, 0)}:
             await stores.pods.refresh(sandbox.sibling(pod))
@@ -106,36 +112,24 @@ class SnapshotController(Reconciler[Snapshot]):
                 return list(pods)
         return []
 
-    async def apply(self, snapshot: Snapshot, plan: Plan) -> Applied:
-        applied = await super().apply(snapshot, plan)
-        for step, error in applied.failed.items():
-            if not (isinstance(step, Create) and isinstance(error, errors.ApiError)):
-                continue
-            if isinstance(error, errors.Invalid):
-                stored = [
-                    each for each in applied.done.values() if isinstance(each, SandboxSnapshot)
-                ]
-                latest = attrs.evolve(snapshot, subject=[snapshot.subject, *stored][-1])
-                failure = decisions.fail(latest, "BuildCommitJobFailed", error.message)
-                return await super().apply(latest, failure)
-            self.ctx.events.warning(snapshot.subject, "FailedCreateJob", error.message)
-        return applied
-
     async def take(self, step: Step) -> Object | None:
         if isinstance(step, CheckSource) and isinstance(step.target, SandboxSnapshot):
-            seen = await self._with_live_source(step.target)
-            if all(pod.uid != step.pod_uid for pod in seen.running):
+            snapshot = await self._with_live_source(step.target)
+            if all(pod.uid != step.pod_uid for pod in snapshot.running):
                 raise Outdated
             return None
-        try:
-            return await super().take(step)
-        except (errors.Invalid, errors.Forbidden) as error:
-            # The unpause Job's refusal is tolerated, so `apply` never sees it.
-            if isinstance(step, Create) and step.tolerate:
-                log.warning("cannot create the unpause Job", error=str(error))
-                owner = Key(
-                    step.target.key.namespace, step.body["metadata"]["labels"][views.SNAPSHOT_NAME]
-                )
-                if subject := self._stores.snapshots.peek(owner):
-                    self.ctx.events.warning(subject, "FailedCreateJob", error.message)
-            raise
+        return await super().take(step)
+
+    def record(self, snapshot: Snapshot, plan: Plan, applied: Applied) -> None:
+        for step, error in (applied.failed | applied.tolerated).items():
+            exists = step in applied.tolerated and isinstance(error, errors.AlreadyExists)
+            if isinstance(step, Create) and isinstance(error, errors.ApiError) and not exists:
+                log.warning("cannot create a Job", job=str(step.target), error=str(error))
+                self.ctx.events.warning(snapshot.subject, "FailedCreateJob", error.message)
+
+    def follow_up(self, snapshot: Snapshot, plan: Plan, applied: Applied) -> Snapshot | None:
+        for step, error in applied.failed.items():
+            if isinstance(step, Create) and isinstance(error, errors.Invalid):
+                subject = applied.latest(snapshot.subject)
+                return attrs.evolve(snapshot, subject=subject, rejected=(step, error.message))
+        return None

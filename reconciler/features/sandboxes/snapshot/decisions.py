@@ -40,12 +40,17 @@ class Snapshot:
     unpause: Job | None
     job_pods: Sequence[Pod] = ()
     """The pods of a commit Job that has succeeded. They report the images' digests."""
+    rejected: tuple[Step, str] | None = None
+    """In a follow-up: the creation of the commit Job, and why the server calls the Job invalid."""
 
 
-def decide(seen: Snapshot) -> Plan:
-    subject = seen.subject
+def decide(snapshot: Snapshot) -> Plan:
+    subject = snapshot.subject
+    if snapshot.rejected:
+        step, why = snapshot.rejected
+        return attrs.evolve(fail(snapshot, "BuildCommitJobFailed", why), answers=[step])
     if subject.deleting:
-        return _clean_up(seen)
+        return _clean_up(snapshot)
     if problem := checkpoints.format_problem(subject):
         reason, advice = checkpoints.UNSUPPORTED_FORMAT, "only OpenSandbox's controller can use it"
         left_alone = Finding(subject.ref, State.REFUSED, reason, problem, advice=advice)
@@ -67,17 +72,17 @@ def decide(seen: Snapshot) -> Plan:
         stored = conditions.read(subject.status.conditions, "Failed")
         findings = [_refused(subject, str(stored or "no reason is recorded"))] if failed else []
         return Plan(subjects=[subject], steps=steps, findings=findings)
-    plan = _commit(seen)
+    plan = _commit(snapshot)
     return attrs.evolve(plan, subjects=[subject], steps=[*steps, *plan.steps])
 
 
-def fail(seen: Snapshot, reason: str, message: str) -> Plan:
-    """A failure is final."""
-    ended = conditions.updated((), Condition("Failed", "True", reason, message), now=seen.now)
+def fail(snapshot: Snapshot, reason: str, message: str) -> Plan:
+    """The plan that ends it as `Failed`, which is final."""
+    ended = conditions.updated((), Condition("Failed", "True", reason, message), now=snapshot.now)
     return Plan(
-        subjects=[seen.subject],
-        steps=[_status(seen.subject, SnapshotPhase.FAILED, conditions=ended)],
-        findings=[_refused(seen.subject, f"{reason}: {message}")],
+        subjects=[snapshot.subject],
+        steps=[_status(snapshot.subject, SnapshotPhase.FAILED, conditions=ended)],
+        findings=[_refused(snapshot.subject, f"{reason}: {message}")],
     )
 
 
@@ -93,12 +98,12 @@ def _status(subject: SandboxSnapshot, phase: SnapshotPhase, **fields: object) ->
     return UpdateStatus(target=subject, status=status | msgspec.to_builtins(fields))
 
 
-def _commit(seen: Snapshot) -> Plan:
-    subject, job = seen.subject, seen.commit
-    if not seen.settings.registry:
-        return fail(seen, "RegistryNotConfigured", f"{REGISTRY} is not set")
+def _commit(snapshot: Snapshot) -> Plan:
+    subject, job = snapshot.subject, snapshot.commit
+    if not snapshot.settings.registry:
+        return fail(snapshot, "RegistryNotConfigured", f"{REGISTRY} is not set")
     if job is None or not subject.status.source_pod_name:
-        return _start(seen)
+        return _start(snapshot)
     if not views.owned_by(job, subject):
         return _committing(subject, [])  # It is an earlier snapshot's, whose removal wakes us.
     if job.status.succeeded:
@@ -106,21 +111,21 @@ def _commit(seen: Snapshot) -> Plan:
         finish = _status(
             subject,
             SnapshotPhase.READY,
-            conditions=conditions.updated((), ready, now=seen.now),
-            containers=jobs.with_digests(subject.status.containers, job, seen.job_pods),
+            conditions=conditions.updated((), ready, now=snapshot.now),
+            containers=jobs.with_digests(subject.status.containers, job, snapshot.job_pods),
         )
         event = Event(subject, "JobSucceeded", f"Job {job.name} succeeded")
         return Plan(steps=[attrs.evolve(finish, event=event)])
     if message := jobs.failure(job):
-        failed = fail(seen, "CommitJobFailed", message)
+        failed = fail(snapshot, "CommitJobFailed", message)
         unpause = Create(
             view=Job,
-            body=jobs.unpause(subject, job, seen.settings),
+            body=jobs.unpause(subject, job, snapshot.settings),
             reason="CommitJobFailed",
             message="thaws the containers, which the committer may have left frozen",
             tolerate=(errors.AlreadyExists, errors.Invalid, errors.Forbidden),
         )
-        exists = seen.unpause is not None and views.owned_by(seen.unpause, subject)
+        exists = snapshot.unpause is not None and views.owned_by(snapshot.unpause, subject)
         return attrs.evolve(
             failed,
             steps=failed.steps if exists else [unpause, *failed.steps],
@@ -130,23 +135,25 @@ def _commit(seen: Snapshot) -> Plan:
     return _committing(subject, [] if shown else [_status(subject, SnapshotPhase.COMMITTING)])
 
 
-def _start(seen: Snapshot) -> Plan:
+def _start(snapshot: Snapshot) -> Plan:
     """Record the source pod, unless that is done, and create the commit Job."""
-    subject, sandbox = seen.subject, seen.sandbox
+    subject, sandbox = snapshot.subject, snapshot.sandbox
     if sandbox is None:
         message = f"BatchSandbox {quoted(subject.spec.sandbox_name)} does not exist"
-        return fail(seen, "BatchSandboxLookupFailed", message)
+        return fail(snapshot, "BatchSandboxLookupFailed", message)
     steps: list[Step] = []
     recorded = subject
     if name := subject.status.source_pod_name:
-        if (pod := next((pod for pod in seen.running if pod.name == name), None)) is None:
-            return fail(seen, "SourcePodNotFound", f"pod {name} no longer runs for the sandbox")
+        if (pod := next((pod for pod in snapshot.running if pod.name == name), None)) is None:
+            return fail(snapshot, "SourcePodNotFound", f"pod {name} no longer runs for the sandbox")
     else:
-        if not seen.running:
-            return fail(seen, "SourcePodNotFound", f"{sandbox.ref} has no running pod")
-        pod = seen.running[0]
-        if not (images := jobs.images(subject, sandbox, pod, seen.settings)):
-            return fail(seen, "NoContainers", f"the template names no container of pod {pod.name}")
+        if not snapshot.running:
+            return fail(snapshot, "SourcePodNotFound", f"{sandbox.ref} has no running pod")
+        pod = snapshot.running[0]
+        if not (images := jobs.images(subject, sandbox, pod, snapshot.settings)):
+            return fail(
+                snapshot, "NoContainers", f"the template names no container of pod {pod.name}"
+            )
         source = _status(
             subject,
             SnapshotPhase.PENDING,
@@ -159,13 +166,13 @@ def _start(seen: Snapshot) -> Plan:
             subject, status=msgspec.convert(source.status, views.SnapshotStatus)
         )
     if problem := checkpoints.provider_problem([pod]):
-        return fail(seen, checkpoints.UNSUPPORTED_PROVIDER, problem)
-    if seen.commit is None:
+        return fail(snapshot, checkpoints.UNSUPPORTED_PROVIDER, problem)
+    if snapshot.commit is None:
         steps += [
             CheckSource(target=subject, pod_uid=pod.uid),
             Create(
                 view=Job,
-                body=jobs.commit(recorded, pod, seen.settings),
+                body=jobs.commit(recorded, pod, snapshot.settings),
                 reason="Committing",
                 message="saves a pod",
                 event=Event(
@@ -190,13 +197,15 @@ def _committing(subject: SandboxSnapshot, steps: Sequence[Step]) -> Plan:
     return Plan(steps=steps, findings=[waiting])
 
 
-def _clean_up(seen: Snapshot) -> Plan:
-    subject = seen.subject
+def _clean_up(snapshot: Snapshot) -> Plan:
+    subject = snapshot.subject
     if SNAPSHOT_CLEANUP not in subject.metadata.finalizers:
         return Plan()
-    own = [job for job in (seen.commit, seen.unpause) if job and views.owned_by(job, subject)]
+    own = [
+        job for job in (snapshot.commit, snapshot.unpause) if job and views.owned_by(job, subject)
+    ]
     first, since = "its Jobs are removed first", subject.metadata.deletion_timestamp
-    if any(job is seen.unpause and jobs.is_running(job) and not job.deleting for job in own):
+    if any(job is snapshot.unpause and jobs.is_running(job) and not job.deleting for job in own):
         advice = "a running unpause Job has to end"
         waiting = Finding(subject.ref, State.WAITING, "Deleting", first, advice=advice, since=since)
         return Plan(subjects=[subject], findings=[waiting])

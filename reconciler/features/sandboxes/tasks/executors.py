@@ -37,7 +37,7 @@ _STOP_POLL_SECONDS = 0.5
 # Each call takes a file descriptor. Three lanes leave a quarter of the usual soft limit, 1024.
 _CALLS_PER_LANE = 256
 _CALLS_PER_SANDBOX = 128
-_STARTS_PER_TURN = 32
+_STARTS_AT_ONCE = 32
 _PROMPT_SECONDS = 0.25
 _SLOW_LANE_SECONDS = 30
 # An executor may not be listening yet when its pod turns ready. About 10 s at the default poll.
@@ -122,7 +122,7 @@ class Executors:
         self._fast_lane = FairLimiter(_CALLS_PER_LANE)
         self._slow_lane = FairLimiter(_CALLS_PER_LANE)
         self._hook_lane = FairLimiter(_CALLS_PER_LANE)
-        self._starting = asyncio.Semaphore(_STARTS_PER_TURN)
+        self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
         self._building = asyncio.Lock()
 
     def follow(

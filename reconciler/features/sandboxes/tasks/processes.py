@@ -6,9 +6,9 @@ import attrs
 import msgspec
 
 from reconciler.features.sandboxes import limits, merge
-from reconciler.features.sandboxes.pacing import Work
 from reconciler.features.sandboxes.views import InvalidSpec, Sandbox, SandboxSpec
 from reconciler.kube.objects import JSON, View
+from reconciler.turns import Work
 
 # How long upstream waits for a hook that sets no timeout.
 _DEFAULT_HOOK_SECONDS = 30 * 60
