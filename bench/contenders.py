@@ -4,7 +4,7 @@ import hashlib
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import click
@@ -72,6 +72,12 @@ async def prepared(
         server=server,
         start=False,
     )
+
+
+def turn_about(services: Mapping[str, Service], rounds: int) -> Iterator[tuple[str, Service]]:
+    """Each of them once a round. They take turns to go first, since the machine's speed drifts."""
+    for number in range(rounds):
+        yield from reversed(list(services.items())) if number % 2 else services.items()
 
 
 async def contenders(

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping
 from pathlib import Path
 
-from bench.contenders import contenders, prepared
+from bench.contenders import contenders, prepared, turn_about
 from bench.rig import MIB, Rig, compare, cpu, quiet, rig
 from fakes.cluster.fleet import heartbeat, in_parallel
 from fakes.cluster.service import Service
@@ -44,18 +44,17 @@ async def _measure(fleet: Rig, service: Service) -> list[float]:
     return [per_event * 1e6, memory / MIB, restart_cpu, sync_cpu, sync_time, latency * 1e3]
 
 
-async def _turn_about(fleet: Rig, services: Mapping[str, Service], rounds: int) -> None:
+async def _compare(fleet: Rig, services: Mapping[str, Service], rounds: int) -> None:
     results: dict[str, list[list[float]]] = {name: [] for name in services}
-    for _ in range(rounds):
-        for name, service in services.items():
-            results[name].append(await _measure(fleet, service))
-            print(name, [round(figure, 2) for figure in results[name][-1]], flush=True)
+    for name, service in turn_about(services, rounds):
+        results[name].append(await _measure(fleet, service))
+        print(name, [round(figure, 2) for figure in results[name][-1]], flush=True)
     compare(_FIGURES, results)
 
 
 async def run(nodes: int, rounds: int, against: str | None) -> None:
     async with rig(nodes, "hypervisor") as fleet:
-        await _turn_about(fleet, await contenders(fleet.services, against, "hypervisors"), rounds)
+        await _compare(fleet, await contenders(fleet.services, against, "hypervisors"), rounds)
 
 
 async def run_beside_kopf(kopf: Path, nodes: int, rounds: int) -> None:
@@ -69,4 +68,4 @@ async def run_beside_kopf(kopf: Path, nodes: int, rounds: int) -> None:
             env={"SERVER": plane.url, "TOKEN": ours.token, "CA": str(plane.ca_file)},
             start=False,
         )
-        await _turn_about(fleet, {"reconciler": ours, "kopf": theirs}, rounds)
+        await _compare(fleet, {"reconciler": ours, "kopf": theirs}, rounds)

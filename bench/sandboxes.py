@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 
-from bench.contenders import contenders
+from bench.contenders import contenders, turn_about
 from bench.rig import MIB, compare, cpu, quiet, rig
 from fakes.cluster.fleet import in_parallel
 from fakes.cluster.install import create_namespace
@@ -91,10 +91,9 @@ async def run(sizes: tuple[int, ...], rounds: int, against: str | None) -> None:
         for size in sizes:
             namespace = await warm_pool(kube, size)
             results: dict[str, list[list[float]]] = {name: [] for name in services}
-            for _ in range(rounds):
-                for name, service in services.items():
-                    await service.restart()
-                    results[name].append(await _measure(kube, service, namespace, size))
-                    service.kill()
+            for name, service in turn_about(services, rounds):
+                await service.restart()
+                results[name].append(await _measure(kube, service, namespace, size))
+                service.kill()
             shapes = (f"1 x {size}", f"{size} x 1")
             compare([f"{shape}: {figure}" for shape in shapes for figure in _FIGURES], results)

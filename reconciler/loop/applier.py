@@ -93,7 +93,7 @@ class Applier:
         return self._applied
 
     def _notice_churn(self) -> None:
-        """A key runs only once the stores show its last pass, so absence means something here."""
+        """Tell the damper if what we last created has gone. The stores do show the last pass."""
         if any(step.generates_name for step in self._plan.steps):
             newest = self._ctx.damper.newest_created(self._owner)
             if newest and not self._ctx.has(newest):
@@ -110,7 +110,7 @@ class Applier:
         return any((newer := self._ctx.newer(each)) and newer.paused for each in targets)
 
     async def _send(self, wave: Sequence[Step]) -> bool:
-        """Whether the rest of the batch may follow."""
+        """Take these steps at once. Returns whether the rest of the batch may follow."""
         reason = wave[0].reason
         if (room := MAX_STEPS - self._taken[reason]) < len(wave):
             self._applied.cut_short = True
@@ -179,7 +179,7 @@ def _batches(steps: Sequence[Step]) -> Iterator[list[Step]]:
 
 
 def _waves(batch: Sequence[Step]) -> Iterator[Sequence[Step]]:
-    """Creates start with one and double, so that a refusal costs one request."""
+    """Split a batch into what is sent at once. Creates start with one, in case it is refused."""
     start, width = 0, 1 if batch and batch[0].effect is Effect.CREATE else _AT_ONCE
     while start < len(batch):
         yield batch[start : start + width]

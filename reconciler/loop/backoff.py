@@ -9,7 +9,7 @@ from reconciler.kube.errors import Failure, Terminal
 
 
 class _Jittered(tenacity.wait_exponential):
-    """Jitter in proportion, which unlike tenacity's own survives at the cap."""
+    """A wait times a random factor. Unlike tenacity's own jitter, it survives at the cap."""
 
     def __init__(self, base: float, cap: float, jitter: tuple[float, float]) -> None:
         super().__init__(multiplier=base, max=cap)
@@ -51,7 +51,7 @@ class Backoff:
         return delay
 
     def next_delay(self, key: Hashable) -> float:
-        """The same, for a setback that no exception stands for."""
+        """Seconds until the next attempt, after a setback that no exception stands for."""
         return self.delay_after(key, Failure()) or 0
 
     def forget(self, key: Hashable) -> None:

@@ -20,7 +20,7 @@ async def or_failure(call: Awaitable[R]) -> R | errors.Failure:
 async def read_all(
     read: Callable[[H], Awaitable[R]], items: Iterable[H]
 ) -> dict[H, R | errors.Failure]:
-    """At once. A read that fails is there as its error, which a decision can treat as unknown."""
+    """Read all items at once. A read that fails is there as its error, for `decide` to see."""
     async with asyncio.TaskGroup() as group:
         tasks = {item: group.create_task(or_failure(read(item))) for item in items}
     return {item: task.result() for item, task in tasks.items()}

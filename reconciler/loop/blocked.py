@@ -81,10 +81,10 @@ class _Entry:
 
 
 class BlockedWrites:
-    """One for each feature."""
+    """Tracks one feature's blocked writes, and keeps their Events current."""
 
     def __init__(self, api: Client, *, remote: bool) -> None:
-        """`remote` in a command, which has to ask the cluster what the leader has met."""
+        """Set `remote` in a command, which reads from those Events what the leader has met."""
         self._api = api
         self._remote = remote
         self._entries: dict[Work, _Entry] = {}

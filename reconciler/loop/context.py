@@ -99,7 +99,7 @@ class Context:
         first_retry: float = 0.005,
         one_pass: bool = False,
     ) -> Controller:
-        """Raise `first_retry` for a controller that calls a metered API.
+        """Declare a controller. Raise `first_retry` for one that calls a metered API.
 
         Set `one_pass` if a reconcile that succeeds leaves nothing for a second one to do. Its own
         writes then do not queue its key again.
@@ -127,7 +127,7 @@ class Context:
         return rival
 
     def _relist(self) -> None:
-        """Our stores may lack a rival's last writes, as they may an old leader's."""
+        """List again when a rival has stopped, since our stores may lack its last writes."""
         for informer in self.informers:
             if any(store in self.stores for store in informer.stores):
                 informer.relist()

@@ -19,7 +19,7 @@ from reconciler.telemetry import logs, traces
 from reconciler.telemetry.logs import log
 
 Reconcile = Callable[[Key], Awaitable[float | None]]
-"""Returns the seconds after which to run again, or None to wait for the next change.
+"""Runs one pass. Returns the seconds after which to run again, or None to wait for a change.
 
 Raise `Failure` to retry with backoff and `Terminal` not to. A `Stale` error is routine: its
 object is read live and the key runs again.
@@ -124,7 +124,7 @@ class Controller:
         return first_blocker(self._prerequisites)
 
     async def run(self) -> None:
-        """Returns after `stop`, once the running reconciles have finished."""
+        """Reconcile queued keys until `stop`, and then let the running reconciles finish."""
         # Until then the stores hold what a standby saw, which would all look like fresh changes.
         while self.blocker and not self._stopping:
             await self._informers.changed.wait()

@@ -26,7 +26,7 @@ class LeadershipLost(Exception):
 
 
 class Elector:
-    """With the default 15 s: renew every 2 s, give up after 10 s, wait 5 s for an answer."""
+    """Takes and renews the Lease. With 15 s: renew every 2 s, give up after 10 s, wait 5 s."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Elector:
         return self._clock() < self._leads_until
 
     def guard(self) -> None:
-        """On the clock, not on a flag: after SIGSTOP, a write may run before `hold` does."""
+        """Refuse a write unless the Lease was renewed in time, by the clock: after SIGSTOP too."""
         if not self.leading:
             raise errors.WriteRefused(f"we do not hold the Lease {self._key}")
 

@@ -33,7 +33,7 @@ class Failures:
         self._said_until = -math.inf
 
     def report(self, key: Key, error: Exception, delay: float | None, *, timed_out: bool) -> None:
-        """`delay` is the time until the retry, if there is one."""
+        """Count and log a failed pass. `delay` is the time until the retry, if there is one."""
         traces.mark_failed(error)
         self._meters.errors.inc()
         retry_in = None if delay is None else round(delay, 3)

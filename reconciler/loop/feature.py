@@ -56,7 +56,7 @@ class Check:
 
 
 class Feature(abc.ABC, Generic[S]):
-    """`__init__` declares stores and controllers on the context, and does no I/O."""
+    """Its stores, controllers and rights. `__init__` declares them, and does no I/O."""
 
     settings_class: ClassVar[type[Settings]]
     crd_fields: ClassVar[Mapping[Resource, Sequence[str]]] = {}
@@ -112,7 +112,7 @@ class Feature(abc.ABC, Generic[S]):
 
     @classmethod
     async def marks(cls, api: Client) -> Iterable[Mark]:
-        """From live reads and without settings: `release` must work with the feature off."""
+        """What it has left on objects. Read live, as `release` works with the feature off too."""
         return ()
 
     @classmethod
@@ -125,13 +125,13 @@ class Feature(abc.ABC, Generic[S]):
         return ()
 
     async def serve(self) -> None:
-        """Runs on every replica, in a dry run too."""
+        """Serve requests, such as a webhook's. It runs on every replica, in a dry run too."""
 
     async def stop_serving(self) -> None:
-        """Called at SIGTERM. `serve` and the stores go on until it returns; the Lease does not."""
+        """Wind down at SIGTERM. `serve` and the stores go on meanwhile; the Lease does not."""
 
     async def lead(self) -> None:
-        """Runs beside the controllers while we lead."""
+        """Do background work beside the controllers, for as long as we lead."""
 
     async def close(self) -> None:
         """Lets go of sessions and threads."""

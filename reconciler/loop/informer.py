@@ -57,7 +57,7 @@ class Informer:
         return None if self._reflector.synced else self.problem or f"{self.scope} are being listed"
 
     async def run(self) -> None:
-        """Never returns, whatever fails."""
+        """List and watch for ever, whatever fails."""
         with flow("informers", reserved=True):
             await self._reflector.run()
 

@@ -34,7 +34,7 @@ def outstanding(plans: Sequence[Plan], done: Collection[Step]) -> Sequence[Findi
 
 
 class LastPlans:
-    """One for each feature. A key with nothing to say has no entry."""
+    """The findings of one feature's keys. A key with nothing to say has no entry."""
 
     def __init__(self) -> None:
         self._findings: dict[Work, Sequence[Finding]] = {}

@@ -31,7 +31,7 @@ class Lease(Object, frozen=True):
         return [name for name in self.annotations.get(FEATURES, "").split(",") if name]
 
     def looks_held(self, now: datetime) -> bool:
-        """By its timestamps, for a single look. Skew can fool this, so no write rests on it."""
+        """Whether its timestamps say so. Clock skew can fool this, so no write rests on it."""
         spec = self.spec
         if not spec.holder_identity or spec.renew_time is None:
             return False
@@ -51,7 +51,7 @@ class Observer:
             self._spec, self._changed_at = lease.spec, clock
 
     def holder(self, clock: float) -> str | None:
-        """`clock` is when the last read was sent: a slow answer must not age the record."""
+        """Who holds it, if anyone. `clock` is when the last read was sent, not answered."""
         if self._spec is None or clock >= self._changed_at + self._spec.lease_duration_seconds:
             return None
         return self._spec.holder_identity or None

@@ -39,7 +39,7 @@ class Meters:
         busy: Callable[[], int],
         blocked: Callable[[], bool],
     ) -> None:
-        """Gauges are read at scrape time, which costs a reconcile nothing."""
+        """Have the gauges read at scrape time, which costs a reconcile nothing."""
         name = self._name
         for priority in Priority:
             metrics.DEPTH.labels(name, name, int(priority)).set_function(partial(depth, priority))

@@ -77,7 +77,7 @@ class Plan:
         return found
 
     def render(self, *, later: bool = False) -> list[Finding]:
-        """With `later`, for a plan that was decided on the imagined result of an earlier one."""
+        """The findings to show. `later` is for a plan decided on the imagined result of another."""
         if self.paused:
             return [*(paused(each) for each in self.subjects if each.paused), *self.findings]
         if not self.steps:

@@ -30,7 +30,7 @@ def rival_lease(text: str) -> Key | None:
 
 
 class Rival:
-    """Polled, not watched: on a silently dead watch a live rival would seem to have stopped."""
+    """Polls the Lease. On a silently dead watch, a live rival would seem to have stopped."""
 
     def __init__(self, api: Client, key: Key, changed: Signal, stopped: Callable[[], None]) -> None:
         self.key = key
@@ -59,7 +59,7 @@ class Rival:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def look(self, *, following: bool = False) -> None:
-        """A single look has to go by the Lease's timestamps; `following` times it locally."""
+        """Read the Lease. One look goes by its timestamps; `following` times it on our clock."""
         clock = asyncio.get_running_loop().time
         asked = clock()
         try:

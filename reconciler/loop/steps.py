@@ -19,7 +19,7 @@ from reconciler.loop.findings import Effect, Finding, State
 
 @attrs.frozen(kw_only=True, eq=False)
 class Step:
-    """Steps compare by identity, since `after` refers to them; a subclass too needs `eq=False`."""
+    """One write or check. `after` names steps by identity, so a subclass too needs `eq=False`."""
 
     target: Object | Ref | None
     """A `Ref` for what does not exist yet, and None for what is no Kubernetes object."""
@@ -83,7 +83,7 @@ class Step:
         )
 
     async def send(self, api: Client) -> Object | None:
-        """Returns the object as stored, if later steps of this pass may build on that version."""
+        """Make the request. Returns the object as stored, if later steps may build on it."""
         raise NotImplementedError(f"{type(self).__name__} needs a case in `Reconciler.take`")
 
 
@@ -167,7 +167,7 @@ class AddFinalizer(Step):
 
 @attrs.frozen(kw_only=True, eq=False)
 class RemoveFinalizer(Step):
-    """Give it the effect `DELETE` if the object goes with it."""
+    """Removes one finalizer. Give it the effect `DELETE` if the object goes with it."""
 
     target: Object
     finalizer: str
@@ -182,7 +182,7 @@ class RemoveFinalizer(Step):
 
 @attrs.frozen(kw_only=True, eq=False)
 class Delete(Step):
-    """`unchanged` and `grace_seconds` are those of `Client.delete`."""
+    """Deletes this very object. `unchanged` and `grace_seconds` are those of `Client.delete`."""
 
     target: Object
     effect: Effect = Effect.DELETE

@@ -28,7 +28,7 @@ class BrokenObject(Undecodable):
 
 
 class Change(NamedTuple, Generic[V]):
-    """`new` is None when the object left the store, which does not prove that it is gone."""
+    """An object before and after. `new` is None if it left the store, though it may exist."""
 
     old: V | None
     new: V | None
@@ -119,7 +119,7 @@ class Store(Generic[V]):
         return key in self._items or key in self.broken
 
     def __iter__(self) -> Iterator[V]:
-        """Over a snapshot, so the loop's body may await."""
+        """Iterate over a copy, so the loop's body may await."""
         return iter(list(self._items.values()))
 
     def stored_keys(self) -> list[Key]:

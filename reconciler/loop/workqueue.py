@@ -57,7 +57,7 @@ class _Ready(Generic[K]):
         self.groups.setdefault(group, OrderedDict())[key] = None
 
     def discard(self, group: Hashable, key: K) -> bool:
-        """Whether it was there."""
+        """Take the key out. Returns whether it was there."""
         if key not in (keys := self.groups.get(group, OrderedDict())):
             return False
         del keys[key]
@@ -103,7 +103,7 @@ class WorkQueue(Generic[K]):
         return len(self._ready[priority])
 
     def add(self, key: K, priority: Priority = Priority.NORMAL, delay: float = 0) -> None:
-        """The earliest due time and the highest priority of all adds win."""
+        """Queue a key. Of several adds, the earliest due time and the highest priority win."""
         loop = asyncio.get_running_loop()
         due = loop.time() + delay
         if (entry := self._entries.get(key)) is None:
@@ -184,7 +184,7 @@ class WorkQueue(Generic[K]):
         return Turn(key, entry.priority, max(0, loop.time() - entry.due))
 
     def free_worker(self, key: K) -> None:
-        """The key needs its worker no longer, though it is not `done`."""
+        """Give the key's worker to another key, though this one is not `done`."""
         if self._working.pop(key, None) is not None:
             count_down(self._working_by_group, self._group(key))
             self._wake_a_getter()

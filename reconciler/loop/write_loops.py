@@ -21,7 +21,7 @@ async def describe(api: Client, step: Step) -> str:
 
 
 async def _other_managers(api: Client, step: Step) -> list[str]:
-    """Empty if none is known: removing a field, or a webhook's change, leaves no trace."""
+    """Who else owns what the step writes. A removal or a webhook's change leaves no trace."""
     if not isinstance(target := step.target, Object):
         return []
     ours = {OURS, step.manager if isinstance(step, Update | UpdateStatus) else ""}

@@ -3,8 +3,10 @@
 import asyncio
 import gc
 import itertools
+import threading
 import uuid
 import weakref
+from contextlib import contextmanager
 
 import attrs
 import pytest
@@ -33,8 +35,8 @@ WHY = {"reason": "Test", "message": "it is due"}
 
 
 class Scripted(Reconciler):
-    def __init__(self, ctx, decide, store=None):
-        super().__init__(ctx, uuid.uuid4().hex, "ConfigMap")
+    def __init__(self, ctx, decide, store=None, **how):
+        super().__init__(ctx, uuid.uuid4().hex, "ConfigMap", **how)
         self._decide, self._store = decide, store
 
     def keys(self):
@@ -74,6 +76,20 @@ async def apply(wire, *steps, **plan):
     return await Applier(
         wire.ctx, Plan(steps=steps, **plan), lambda step: step.send(wire.api)
     ).run()
+
+
+def unconnected():
+    informers = Informers(None, resync=1, watch_timeout=1)
+    return Context(None, Recorder(None), informers, read(ServiceSettings, {}), "", True)
+
+
+async def run_for(seconds, reconciler):
+    """On virtual time, with one key."""
+    running = asyncio.create_task(reconciler.controller.run())
+    reconciler.controller.wake(Key("", "a"))
+    await asyncio.sleep(seconds)
+    reconciler.controller.stop()
+    await running
 
 
 async def test_a_step_builds_on_what_the_one_before_it_stored(wire):
@@ -212,14 +228,7 @@ async def test_a_retry_backs_off_up_to_its_bound(steps, recheck, longest):
         times.append(clock())
         return Plan(steps=steps, retry=Retry(1, 4), recheck=recheck)
 
-    informers = Informers(None, resync=1, watch_timeout=1)
-    ctx = Context(None, Recorder(None), informers, read(ServiceSettings, {}), "", True)
-    controller = Scripted(ctx, decide).controller
-    running = asyncio.create_task(controller.run())
-    controller.wake(Key("", "a"))
-    await asyncio.sleep(100)
-    controller.stop()
-    await running
+    await run_for(100, Scripted(unconnected(), decide))
     waits = [later - earlier for earlier, later in itertools.pairwise(times)]
     assert waits[0] <= 1
     assert 3 <= min(waits[-5:]) <= max(waits) <= longest + 0.001
@@ -240,20 +249,67 @@ async def test_a_failed_pass_is_freed_without_the_garbage_collector():
         passes.append(clock())
         return plan
 
-    informers, passes = Informers(None, resync=1, watch_timeout=1), []
-    ctx = Context(None, Recorder(None), informers, read(ServiceSettings, {}), "", True)
-    controller = Scripted(ctx, decide).controller
+    passes = []
     gc.disable()
     try:
-        running = asyncio.create_task(controller.run())
-        controller.wake(Key("", "a"))
-        await asyncio.sleep(10)
-        controller.stop()
-        await running
+        await run_for(10, Scripted(unconnected(), decide))
         assert len(passes) > 2
         assert not steps
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("answered", [True, False])
+@on_virtual_time
+async def test_a_follow_up_is_a_plan_like_the_first_with_its_findings_and_recheck(answered):
+    calls, passes = [], []
+
+    def decide(snapshot):
+        calls.append("decide")
+        if isinstance(snapshot, Key):
+            passes.append(clock())
+            said = [Finding(None, State.WARNING, "First", "")]
+            return Plan(steps=[raising(errors.Failure())], findings=said)
+        said = [Finding(None, State.WARNING, "Second", "")]
+        return Plan(findings=said, recheck=7, answers=list(snapshot) if answered else ())
+
+    class FollowedUp(Scripted):
+        @contextmanager
+        def reserve(self, key):
+            calls.append("reserve")
+            yield
+            calls.append("release")
+
+        async def confirm(self, snapshot, plan):
+            calls.append("confirm")
+            return snapshot
+
+        def record(self, snapshot, plan, applied):
+            calls.append("record")
+
+        def follow_up(self, snapshot, plan, applied):
+            return applied.failed
+
+    await run_for(10, reconciler := FollowedUp(unconnected(), decide))
+    assert calls[:8] == ["reserve", *["decide", "confirm", "record"] * 2, "release"]
+    assert [each.reason for each in reconciler.ctx.last_plans.findings()] == ["First", "Second"]
+    if answered:
+        assert passes[1:] == [pytest.approx(passes[0] + 7)]
+    else:
+        assert passes[1] - passes[0] < 1
+
+
+async def test_the_loop_runs_on_while_a_threaded_decision_is_made():
+    began, loop_ran = threading.Event(), threading.Event()
+
+    def decide(_snapshot):
+        began.set()
+        return Plan(recheck=loop_ran.wait(60))
+
+    deciding = asyncio.create_task(Scripted(unconnected(), decide, threaded=True).plan(None))
+    await eventually(began.is_set)
+    loop_ran.set()
+    assert (await deciding).recheck is True
 
 
 async def started(wire, decide):

@@ -1,7 +1,9 @@
 import pytest
+from msgspec.structs import replace
 
 from reconciler.features.sandboxes import templates
 from reconciler.features.sandboxes.allocation.stock import PodState
+from reconciler.features.sandboxes.views import Pace
 from reconciler.kube import errors
 from reconciler.loop.plan import MAX_STEPS
 from tests.e2e.sandboxes.builders import (
@@ -102,6 +104,27 @@ async def test_one_pass_builds_no_more_pods_than_it_creates():
     plan = controllers["BatchSandbox"].decide(await controllers["BatchSandbox"].observe(box.key))
     assert len(plan.steps) == MAX_STEPS
     assert sum(each.count for each in plan.render()) == 5000
+
+
+async def test_a_surplus_pod_that_is_offered_before_its_delete_is_sent_is_spared():
+    pods = [pod(f"p{n}", labels=CURRENT) for n in range(20)]
+    wide = pool(buffer=(0, 0), size=(0, 20))
+    wide = replace(wide, spec=replace(wide.spec, scale_strategy=Pace(20)))
+
+    class Api:
+        async def delete(self, obj, **_):
+            sent.add(obj.name)
+            stores.sandboxes.put(box.key, box)
+            stores.ledger.offer(wide.key)
+
+        async def patch_status(self, obj, status):
+            return obj
+
+    sent, box = set(), sandbox(replicas=20)
+    stores, controllers = wired(Api(), wide, *pods)
+    await controllers["Pool"].controller.reconcile(wide.key)
+    assert len(sent) == 1
+    assert set(stores.ledger.granted(box)) == {each.name for each in pods} - sent
 
 
 async def test_a_pod_whose_deletion_was_never_sent_is_no_longer_reserved():
