@@ -1,7 +1,6 @@
 """The findings of each key's last pass, so that counting them takes no decision and no request."""
 
 from collections.abc import Collection, Sequence
-from contextvars import ContextVar
 
 import attrs
 
@@ -9,15 +8,6 @@ from reconciler.loop.blocked import Work
 from reconciler.loop.findings import Finding
 from reconciler.loop.plan import Plan
 from reconciler.loop.steps import Step
-
-noted: ContextVar[list[Finding] | None] = ContextVar("noted", default=None)
-"""What the running pass has found beside its plan."""
-
-
-def note(finding: Finding) -> None:
-    """Count this until the running pass's key is decided again. Outside a pass it does nothing."""
-    if (found := noted.get()) is not None and finding not in found:
-        found.append(finding)
 
 
 def outstanding(plans: Sequence[Plan], done: Collection[Step]) -> Sequence[Finding]:

@@ -1,4 +1,4 @@
-"""Observe, decide, apply: the shape of a controller, as a thin layer on `Context.controller`."""
+"""One pass over a key: the hooks that a feature writes, and the order in which they run."""
 
 import abc
 import asyncio
@@ -81,10 +81,6 @@ class Reconciler(abc.ABC, Generic[T]):
         """Read live what a step that cannot be undone rests on; a new snapshot is decided anew."""
         return snapshot
 
-    async def apply(self, snapshot: T, plan: Plan, /) -> Applied:
-        """Nothing suspends between `decide` and this, so an override can reserve what it names."""
-        return await Applier(self.ctx, plan, self.take).run()
-
     async def take(self, step: Step) -> Object | None:
         """Carry out one step. Override it for steps with a protocol of their own."""
         return await step.send(self.ctx.api)
@@ -130,8 +126,6 @@ class Reconciler(abc.ABC, Generic[T]):
     async def _reconcile(self, key: Key) -> float | None:
         work, keep = (self.controller.name, key), self.ctx.last_plans.keep
         plans: list[Plan] = []
-        noted: list[Finding] = []
-        last_plans.noted.set(noted)
         try:
             with self.reserve(key):
                 applied = await self._pass(key, plans)
@@ -140,7 +134,7 @@ class Reconciler(abc.ABC, Generic[T]):
             raise
         except Exception as error:
             found = last_plans.outstanding(plans, ()) if plans else [self._unexplained(key, error)]
-            keep(work, [*found, *noted])
+            keep(work, found)
             raise
         if applied is None:
             keep(work, ())
@@ -149,7 +143,7 @@ class Reconciler(abc.ABC, Generic[T]):
             self.ctx.blocked.recovered(work)
             self.forget(key)
             return None
-        keep(work, [*last_plans.outstanding(plans, applied.done), *noted])
+        keep(work, last_plans.outstanding(plans, applied.done))
         await self._report_blocked(key, plans, applied)
         retry = next((plan.retry for plan in plans if plan.retry and not plan.paused), None)
         rechecks = (max(0, plan.recheck) for plan in plans if plan.recheck is not None)
@@ -180,7 +174,7 @@ class Reconciler(abc.ABC, Generic[T]):
             return None
         if confirmed is not snapshot:
             plans[-1] = await self.plan(confirmed)
-        applied = await self.apply(confirmed, plans[-1])
+        applied = await Applier(self.ctx, plans[-1], self.take).run()
         self.record(confirmed, plans[-1], applied)
         return confirmed, plans[-1], applied
 
