@@ -9,8 +9,8 @@ import pytest
 
 from reconciler.commands.plan.merging import fields, local, methods, openapi, server_side
 from reconciler.commands.plan.merging.methods import Method
+from reconciler.features.hetzner.kinds.views import POOLS
 from reconciler.features.hetzner.scheduling.views import PDBS
-from reconciler.features.hetzner.views import POOLS
 from reconciler.kube.kinds import CONFIG_MAPS, DEPLOYMENTS, NODES
 from reconciler.kube.objects import Key, Ref, now
 

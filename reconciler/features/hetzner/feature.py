@@ -1,15 +1,16 @@
 from collections.abc import Iterable
 from typing import ClassVar
 
-from reconciler.features.hetzner import findings, keys, release, summaries
+from reconciler.features.hetzner import findings, release, summaries
 from reconciler.features.hetzner.cloud.allowance import RESERVE, Allowance
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError, NeedsPerson
 from reconciler.features.hetzner.companion.mode import Companion
 from reconciler.features.hetzner.fleet import Fleet, is_checked
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.views import CLAIMS, CLASSES, POOLS
 from reconciler.features.hetzner.settings import HetznerSettings
 from reconciler.features.hetzner.standalone.mode import Standalone
-from reconciler.features.hetzner.views import CLAIMS, CLASSES, POOLS
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import NODES
 from reconciler.kube.objects import Key, Ref

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from reconciler.features.hetzner import classes, drift, readiness
-from reconciler.features.hetzner.budgets import Allowed
-from reconciler.features.hetzner.drift import Drift
+from reconciler.features.hetzner.cloud.offerings import Offering
+from reconciler.features.hetzner.drift import checks, classes
+from reconciler.features.hetzner.drift.checks import Drift
 from reconciler.features.hetzner.fleet import Assessment, Fleet
-from reconciler.features.hetzner.offerings import Offering
-from reconciler.features.hetzner.views import CLAIMS, DRIFTED, Claim, NodeClass, Pool
+from reconciler.features.hetzner.kinds import readiness
+from reconciler.features.hetzner.kinds.budgets import Allowed
+from reconciler.features.hetzner.kinds.views import CLAIMS, DRIFTED, Claim, NodeClass, Pool
 from reconciler.kube import conditions
 from reconciler.kube.objects import Key, Ref
 from reconciler.loop.findings import Effect, Finding, Progress, State
@@ -27,7 +28,7 @@ class Order(NamedTuple):
 
 def replacement(claim: Claim, found: Drift, new: Order, *, will: bool = True) -> Finding:
     # A reason that another controller recorded could be anything, and ours is a metric label.
-    reason = found.reason if found.reason in (*drift.REASONS, *_NOT_DRIFT) else DRIFTED
+    reason = found.reason if found.reason in (*checks.REASONS, *_NOT_DRIFT) else DRIFTED
     node = f"node {claim.status.node_name}: " if claim.status.node_name else ""
     gist = found.detail + (f"; its replacement gets image {new.image}" if new.image else "")
     effect, since = Effect.REPLACE if will else None, claim.since(DRIFTED)

@@ -7,16 +7,18 @@ from functools import partial
 
 import attrs
 
-from reconciler.features.hetzner import digests, drift, keys, landmarks, poolhash, views
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ARCHITECTURES, Server
-from reconciler.features.hetzner.drift import Case, CheckResult, Drift
-from reconciler.features.hetzner.evidence import Basis, Evidence
-from reconciler.features.hetzner.landmarks import Landmarks
-from reconciler.features.hetzner.lookups import Lookups
+from reconciler.features.hetzner.drift import checks, digests
+from reconciler.features.hetzner.drift.checks import Case, CheckResult, Drift
+from reconciler.features.hetzner.evidence import landmarks
+from reconciler.features.hetzner.evidence.answers import Basis, Evidence
+from reconciler.features.hetzner.evidence.landmarks import Landmarks
+from reconciler.features.hetzner.evidence.lookups import Lookups
+from reconciler.features.hetzner.kinds import keys, poolhash, views
+from reconciler.features.hetzner.kinds.views import CLAIMS, LAUNCHED, Claim, NodeClass, Pool
 from reconciler.features.hetzner.settings import HetznerSettings
-from reconciler.features.hetzner.views import CLAIMS, LAUNCHED, Claim, NodeClass, Pool
 from reconciler.kube import conditions
 from reconciler.kube.kinds import SECRETS
 from reconciler.kube.objects import Key, Object, Ref, now
@@ -142,8 +144,8 @@ class Fleet:
             catalogue=await _type_names(evidence) if core and settled else None,
             settled=settled,
         )
-        skipped = (*self.settings.skip_checks, *(() if core else drift.CORE))
-        skipped += () if self.settings.standalone else (drift.USER_DATA,)
+        skipped = (*self.settings.skip_checks, *(() if core else checks.CORE))
+        skipped += () if self.settings.standalone else (checks.USER_DATA,)
         judge = partial(_judge, case, recorded, skipped)
         if by_id:
             one = await evidence.server(claim)
@@ -156,7 +158,7 @@ class Fleet:
                 servers if isinstance(servers, CloudError) else servers.get(claim.server_id or 0)
             )
             assessment = judge(server, current)
-            if current or assessment.drift == drift.conclude(
+            if current or assessment.drift == checks.conclude(
                 assessment.answers, recorded, trusted=True
             ):
                 break
@@ -171,21 +173,21 @@ def _judge(
     current: bool,
 ) -> Assessment:
     seen = None if isinstance(server, CloudError) else server
-    answers = drift.examine(attrs.evolve(case, server=seen), skipped)
+    answers = checks.examine(attrs.evolve(case, server=seen), skipped)
     trusted = current and seen is not None and seen.status == "running"
     doubt = None
     if current and server is None:
         doubt = f"{case.claim.status.provider_id} is not among the servers with our cluster label"
     elif current and seen and not trusted and case.claim.has(views.REGISTERED):
         doubt = f"its server is {seen.status}, and only a running one can be found drifted"
-    return Assessment(drift.conclude(answers, recorded, trusted=trusted), answers, trusted, doubt)
+    return Assessment(checks.conclude(answers, recorded, trusted=trusted), answers, trusted, doubt)
 
 
 async def _matching(
     claim: Claim, node_class: NodeClass | None, evidence: Evidence
 ) -> Collection[int] | None:
     architecture = claim.labels.get(keys.ARCH, "")
-    resolved = drift.resolved_image(claim, node_class)
+    resolved = checks.resolved_image(claim, node_class)
     if not node_class or architecture not in ARCHITECTURES or resolved in (None, claim.image_id):
         return None
     found = await evidence.matching(node_class, architecture, claim.image_id)

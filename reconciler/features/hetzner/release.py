@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from reconciler.features.hetzner import keys
-from reconciler.features.hetzner.marks import successor, unmarked, untainted
-from reconciler.features.hetzner.views import (
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.marks import successor, unmarked, untainted
+from reconciler.features.hetzner.kinds.views import (
     CLASSES,
     DISRUPTION,
     OF_A_ROLL,

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from reconciler.features.hetzner.drift import REASONS
+from reconciler.features.hetzner.drift.checks import REASONS
 from reconciler.kube.objects import Key
 from reconciler.kube.selectors import is_label_value
 from reconciler.loop.rival import rival_lease

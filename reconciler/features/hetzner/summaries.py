@@ -6,13 +6,13 @@ from decimal import Decimal
 
 import attrs
 
-from reconciler.features.hetzner import keys
-from reconciler.features.hetzner.budgets import Allowed
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import Image
 from reconciler.features.hetzner.findings import Order
 from reconciler.features.hetzner.fleet import Fleet
-from reconciler.features.hetzner.views import CLAIMS, POOLS, Claim
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.budgets import Allowed
+from reconciler.features.hetzner.kinds.views import CLAIMS, POOLS, Claim
 from reconciler.kube.objects import JSON, Ref
 from reconciler.loop.findings import Comparison, Effect, Finding, Summary
 from reconciler.words import counted, some

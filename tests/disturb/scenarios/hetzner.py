@@ -22,7 +22,7 @@ from tests.e2e.hetzner.builders import (
 _NEXT = {"version": "v1.10"}
 
 _NOT_STICKY = """
-from reconciler.features.hetzner import images
+from reconciler.features.hetzner.drift import images
 resolve = images.resolve
 images.resolve = lambda matching, recorded: resolve(matching, None)
 """

@@ -6,9 +6,9 @@ import msgspec
 
 from fakes.hetzner import Project
 from fakes.hetzner.fleet import CLASS_REF
-from reconciler.features.hetzner import keys
 from reconciler.features.hetzner.cloud.records import Image, Server, ServerType
-from reconciler.features.hetzner.views import Claim, Node, NodeClass, Pool
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.views import Claim, Node, NodeClass, Pool
 from reconciler.kube.objects import timestamp
 
 NOW = datetime(2030, 1, 7, 12, tzinfo=UTC)  # A Monday.

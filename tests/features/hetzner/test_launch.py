@@ -2,7 +2,7 @@
 
 import pytest
 
-from reconciler.features.hetzner import keys
+from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.standalone.nodeclaim import joining
 from reconciler.features.hetzner.standalone.nodeclaim.decisions import record_launch
 from reconciler.features.hetzner.standalone.nodeclaim.surplus import unlaunched_surplus

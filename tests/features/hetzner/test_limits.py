@@ -7,7 +7,8 @@ import time
 import msgspec
 import pytest
 
-from reconciler.features.hetzner import drift, poolhash
+from reconciler.features.hetzner.drift import checks
+from reconciler.features.hetzner.kinds import poolhash
 from tests.features.hetzner.builders import claim, node_class, pool, server
 from tests.features.hetzner.test_standalone import actions, fine, old, plan_for
 
@@ -85,7 +86,7 @@ def test_no_spec_that_the_server_admits_blocks_the_loop(seed):
         assert used or "past the limit of" in refusal
         plan = plan_for(members, subject, node_class=used)
         found = plan.render()
-        drift.examine(drift.Case(claim(), subject, ("1", poolhash.VERSION), used, machine))
+        checks.examine(checks.Case(claim(), subject, ("1", poolhash.VERSION), used, machine))
         assert time.process_time() - began < 0.25, number
         assert len(found) < 150
         assert not (actions(plan) and (subject.spec.excess or not used))

@@ -2,9 +2,9 @@
 
 import pytest
 
-from reconciler.features.hetzner import keys
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ActionError
+from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.settings import HetznerSettings
 from reconciler.features.hetzner.standalone.nodeclaim.decisions import decide
 from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Snapshot

@@ -6,8 +6,9 @@ import attrs
 import msgspec
 import pytest
 
-from reconciler.features.hetzner import keys, readiness, revisions
-from reconciler.features.hetzner.drift import Drift
+from reconciler.features.hetzner.drift.checks import Drift
+from reconciler.features.hetzner.kinds import keys, readiness, revisions
+from reconciler.features.hetzner.kinds.views import Node, Pool
 from reconciler.features.hetzner.standalone import history
 from reconciler.features.hetzner.standalone.classrollout import decisions as class_decisions
 from reconciler.features.hetzner.standalone.nodepool.failures import RollFailures
@@ -18,7 +19,6 @@ from reconciler.features.hetzner.standalone.nodepool.snapshot import (
     Surroundings,
 )
 from reconciler.features.hetzner.standalone.workloads import Guards
-from reconciler.features.hetzner.views import Node, Pool
 from reconciler.kube.objects import PAUSED, with_metadata
 from reconciler.loop.steps import Create, Delete
 from tests.features.hetzner.builders import (

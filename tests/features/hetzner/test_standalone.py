@@ -6,8 +6,8 @@ import attrs
 import msgspec
 import pytest
 
-from reconciler.features.hetzner import keys, readiness, revisions
-from reconciler.features.hetzner.drift import Drift
+from reconciler.features.hetzner.drift.checks import Drift
+from reconciler.features.hetzner.kinds import keys, readiness, revisions
 from reconciler.features.hetzner.scheduling.views import Pdb, Pod, trim_pod
 from reconciler.features.hetzner.standalone.history import History
 from reconciler.features.hetzner.standalone.nodeclaim import draining, joining, placement

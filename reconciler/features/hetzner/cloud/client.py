@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import msgspec
 
-from reconciler.features.hetzner.cloud import labels
 from reconciler.features.hetzner.cloud.errors import CloudError, NotFound
 from reconciler.features.hetzner.cloud.records import (
     ARCHITECTURES,
@@ -23,6 +22,7 @@ from reconciler.features.hetzner.cloud.records import (
     Server,
     ServerType,
 )
+from reconciler.features.hetzner.kinds import labels
 from reconciler.kube.objects import JSON
 from reconciler.telemetry.logs import log
 

@@ -1,12 +1,12 @@
 import asyncio
 from collections.abc import Iterable
 
-from reconciler.features.hetzner import marks
 from reconciler.features.hetzner.companion import decisions
 from reconciler.features.hetzner.companion.decisions import Snapshot
 from reconciler.features.hetzner.companion.steps import RecordBaseline
 from reconciler.features.hetzner.fleet import Fleet, is_checked
-from reconciler.features.hetzner.views import CLAIMS, Claim, NodeClass, Pool
+from reconciler.features.hetzner.kinds import marks
+from reconciler.features.hetzner.kinds.views import CLAIMS, Claim, NodeClass, Pool
 from reconciler.kube.kinds import CONFIG_MAPS
 from reconciler.kube.objects import Key, Object, Ref
 from reconciler.kube.selectors import named

@@ -8,12 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
-from reconciler.features.hetzner import classes, drift, findings, keys, marks
+from reconciler.features.hetzner import findings
 from reconciler.features.hetzner.companion.steps import RecordBaseline
-from reconciler.features.hetzner.drift import Drift
+from reconciler.features.hetzner.drift import checks, classes
+from reconciler.features.hetzner.drift.checks import Drift
 from reconciler.features.hetzner.fleet import Assessment
-from reconciler.features.hetzner.marks import Annotations
-from reconciler.features.hetzner.views import Claim, NodeClass, Pool
+from reconciler.features.hetzner.kinds import keys, marks
+from reconciler.features.hetzner.kinds.marks import Annotations
+from reconciler.features.hetzner.kinds.views import Claim, NodeClass, Pool
 from reconciler.kube.events import Event, warning
 from reconciler.kube.objects import Ref, timestamp
 from reconciler.kube.views import ConfigMap
@@ -55,7 +57,7 @@ def decide(snapshot: Snapshot) -> Plan:
             steps = _mark(snapshot, node_class, found) if found else [_unmark(claim)]
     said = [*findings.doubts(claim, assessment), *findings.unavailable(snapshot.unanswered)]
     if found:
-        image = drift.resolved_image(claim, node_class)
+        image = checks.resolved_image(claim, node_class)
         said.append(
             findings.replacement(claim, found, findings.Order(image), will=bool(steps or marked))
         )
@@ -76,7 +78,7 @@ def _blocker(snapshot: Snapshot, node_class: NodeClass, found: Drift | None) -> 
         return Finding(claim.ref, State.WAITING, "NodeClassNotReady", why)
     if found is None:
         return None
-    if drift.hashes(claim, snapshot.pool_hash) is None:
+    if checks.hashes(claim, snapshot.pool_hash) is None:
         return Finding(
             claim.ref,
             State.REFUSED,
@@ -135,7 +137,7 @@ def _unmark(claim: Claim) -> Step:
 
 
 def baseline_key(claim: Claim, node_class: NodeClass, reason: str) -> str:
-    image = drift.resolved_image(claim, node_class) if reason == drift.IMAGE_SELECTOR else None
+    image = checks.resolved_image(claim, node_class) if reason == checks.IMAGE_SELECTOR else None
     return _prefix(node_class) + reason + (f".{image}" if image else "")
 
 

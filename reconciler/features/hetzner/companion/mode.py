@@ -2,12 +2,14 @@ from collections.abc import Iterator
 
 import attrs
 
-from reconciler.features.hetzner import budgets, classes, drift, findings
+from reconciler.features.hetzner import findings
 from reconciler.features.hetzner.companion.controller import BASELINES, MarkReconciler
 from reconciler.features.hetzner.companion.decisions import decide
-from reconciler.features.hetzner.evidence import Evidence
+from reconciler.features.hetzner.drift import checks, classes
+from reconciler.features.hetzner.evidence.answers import Evidence
 from reconciler.features.hetzner.fleet import Fleet, is_checked
-from reconciler.features.hetzner.views import (
+from reconciler.features.hetzner.kinds import budgets
+from reconciler.features.hetzner.kinds.views import (
     CLAIMS,
     CLASSES,
     INITIALIZED,
@@ -99,8 +101,8 @@ class Companion:
             return plan.render()
         # Karpenter runs the checks on the pool itself, and needs no mark to act on them.
         theirs = await fleet.assess(claim, pool, node_class, None, evidence)
-        if theirs.drift and theirs.drift.reason in drift.CORE:
-            image = drift.resolved_image(claim, node_class)
+        if theirs.drift and theirs.drift.reason in checks.CORE:
+            image = checks.resolved_image(claim, node_class)
             replacement = findings.replacement(claim, theirs.drift, findings.Order(image))
             plan = attrs.evolve(plan, findings=[*findings.doubts(claim, theirs), replacement])
         return plan.render(later=node_class.ref in self._ctx.edited)

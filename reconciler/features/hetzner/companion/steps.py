@@ -1,6 +1,6 @@
 import attrs
 
-from reconciler.features.hetzner.views import Claim
+from reconciler.features.hetzner.kinds.views import Claim
 from reconciler.loop.steps import Step
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 from msgspec import field
 from msgspec.structs import replace
 
-from reconciler.features.hetzner.keys import DISRUPTED, DO_NOT_DISRUPT
+from reconciler.features.hetzner.kinds.keys import DISRUPTED, DO_NOT_DISRUPT
 from reconciler.features.hetzner.scheduling.resources import (
     Container,
     Requests,

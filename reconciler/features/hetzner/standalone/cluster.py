@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from reconciler.features.hetzner import keys, views
 from reconciler.features.hetzner.fleet import Fleet
+from reconciler.features.hetzner.kinds import keys, views
+from reconciler.features.hetzner.kinds.views import Claim, Node
 from reconciler.features.hetzner.scheduling import eviction
 from reconciler.features.hetzner.scheduling.views import UNFINISHED, Pdb, Pod, trim_pdb, trim_pod
 from reconciler.features.hetzner.standalone.history import History, SoldOut
 from reconciler.features.hetzner.standalone.workloads import Guards
-from reconciler.features.hetzner.views import Claim, Node
 from reconciler.kube.objects import Key
 from reconciler.kube.selectors import Field
 

@@ -10,9 +10,9 @@ from datetime import datetime, timedelta
 import attrs
 import msgspec
 
-from reconciler.features.hetzner import keys
-from reconciler.features.hetzner.readiness import true
-from reconciler.features.hetzner.views import HEALTHY, Claim, Pool, Time
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.readiness import true
+from reconciler.features.hetzner.kinds.views import HEALTHY, Claim, Pool, Time
 from reconciler.kube.conditions import Condition
 from reconciler.kube.objects import Key, View, now
 from reconciler.loop.backoff import Backoff

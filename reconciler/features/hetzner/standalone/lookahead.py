@@ -12,6 +12,7 @@ import attrs
 from msgspec.structs import replace
 
 from reconciler.features.hetzner.findings import unavailable
+from reconciler.features.hetzner.kinds.views import Claim, NodeClass
 from reconciler.features.hetzner.standalone.drift.controller import DriftReconciler
 from reconciler.features.hetzner.standalone.drift.decisions import restamped
 from reconciler.features.hetzner.standalone.nodeclass.controller import NodeClassReconciler
@@ -19,7 +20,6 @@ from reconciler.features.hetzner.standalone.nodeclass.decisions import validated
 from reconciler.features.hetzner.standalone.nodepool.controller import NodePoolReconciler
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
 from reconciler.features.hetzner.standalone.steps import SetConditions
-from reconciler.features.hetzner.views import Claim, NodeClass
 from reconciler.kube.objects import Key, now, with_metadata
 from reconciler.loop.findings import Finding, State
 from reconciler.loop.plan import Plan

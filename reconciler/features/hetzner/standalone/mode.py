@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 
 from reconciler.features.hetzner.fleet import Fleet
+from reconciler.features.hetzner.kinds.views import CLAIMS, CLASSES, POOLS
 from reconciler.features.hetzner.scheduling.views import PDBS, VOLUMES
 from reconciler.features.hetzner.standalone import lookahead
 from reconciler.features.hetzner.standalone.classrollout.controller import ClassRolloutReconciler
@@ -12,7 +13,6 @@ from reconciler.features.hetzner.standalone.nodeclass.controller import NodeClas
 from reconciler.features.hetzner.standalone.nodepool.controller import NodePoolReconciler
 from reconciler.features.hetzner.standalone.nodes.controller import NodeReconciler
 from reconciler.features.hetzner.standalone.orphans.controller import OrphanReconciler
-from reconciler.features.hetzner.views import CLAIMS, CLASSES, POOLS
 from reconciler.kube.kinds import (
     DAEMON_SETS,
     LEASES,

@@ -3,8 +3,14 @@
 import re
 from typing import NamedTuple
 
-from reconciler.features.hetzner.readiness import false
-from reconciler.features.hetzner.views import RECONCILING, ROLLED_OUT, STALLED, NodeClass, Pool
+from reconciler.features.hetzner.kinds.readiness import false
+from reconciler.features.hetzner.kinds.views import (
+    RECONCILING,
+    ROLLED_OUT,
+    STALLED,
+    NodeClass,
+    Pool,
+)
 from reconciler.kube import conditions
 from reconciler.kube.conditions import Condition
 

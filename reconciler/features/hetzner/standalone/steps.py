@@ -5,8 +5,8 @@ from datetime import datetime
 
 import attrs
 
-from reconciler.features.hetzner import keys, readiness
-from reconciler.features.hetzner.views import STARTUP, Claim, Node
+from reconciler.features.hetzner.kinds import keys, readiness
+from reconciler.features.hetzner.kinds.views import STARTUP, Claim, Node
 from reconciler.kube import conditions
 from reconciler.kube.client import Client
 from reconciler.kube.conditions import Condition, Conditions

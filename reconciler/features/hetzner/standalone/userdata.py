@@ -2,10 +2,10 @@
 
 from msgspec import field
 
-from reconciler.features.hetzner.classes import USER_DATA, user_data_ready
-from reconciler.features.hetzner.readiness import false
-from reconciler.features.hetzner.specs import MAX_USER_DATA, SecretRef
-from reconciler.features.hetzner.views import CLASSES, NodeClass
+from reconciler.features.hetzner.drift.classes import USER_DATA, user_data_ready
+from reconciler.features.hetzner.kinds.readiness import false
+from reconciler.features.hetzner.kinds.specs import MAX_USER_DATA, SecretRef
+from reconciler.features.hetzner.kinds.views import CLASSES, NodeClass
 from reconciler.kube import errors
 from reconciler.kube.client import Client
 from reconciler.kube.conditions import Condition

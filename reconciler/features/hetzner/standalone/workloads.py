@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
-from reconciler.features.hetzner import keys
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.views import period
 from reconciler.features.hetzner.scheduling.eviction import DisruptionBudgets
 from reconciler.features.hetzner.scheduling.views import Pdb, Pod
-from reconciler.features.hetzner.views import period
 from reconciler.kube.objects import PAUSED
 
 

@@ -1,9 +1,9 @@
 from collections.abc import Iterable
 
 from reconciler.features.hetzner.fleet import Fleet
+from reconciler.features.hetzner.kinds.views import CLASSES
 from reconciler.features.hetzner.standalone.classrollout import decisions
 from reconciler.features.hetzner.standalone.classrollout.decisions import Snapshot
-from reconciler.features.hetzner.views import CLASSES
 from reconciler.kube.objects import Key, now
 from reconciler.loop.plan import Plan
 from reconciler.loop.reconciler import Reconciler

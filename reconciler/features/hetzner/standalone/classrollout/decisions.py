@@ -3,10 +3,10 @@ from datetime import datetime
 
 import attrs
 
-from reconciler.features.hetzner import classes
+from reconciler.features.hetzner.drift import classes
+from reconciler.features.hetzner.kinds.views import ROLLED_OUT, NodeClass, Pool
 from reconciler.features.hetzner.standalone import progress
 from reconciler.features.hetzner.standalone.progress import Rollout
-from reconciler.features.hetzner.views import ROLLED_OUT, NodeClass, Pool
 from reconciler.kube import conditions
 from reconciler.loop.plan import Plan
 from reconciler.loop.steps import UpdateStatus

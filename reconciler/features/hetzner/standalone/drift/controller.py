@@ -1,9 +1,9 @@
 from collections.abc import Iterable
 
 from reconciler.features.hetzner.fleet import Fleet, is_checked
+from reconciler.features.hetzner.kinds.views import CLAIMS, Claim, NodeClass, Pool
 from reconciler.features.hetzner.standalone.drift import decisions
 from reconciler.features.hetzner.standalone.drift.decisions import Snapshot
-from reconciler.features.hetzner.views import CLAIMS, Claim, NodeClass, Pool
 from reconciler.kube.objects import Key
 from reconciler.loop.plan import Plan
 from reconciler.loop.reconciler import Reconciler

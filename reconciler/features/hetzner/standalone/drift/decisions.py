@@ -2,11 +2,12 @@ from collections.abc import Sequence
 
 import attrs
 
-from reconciler.features.hetzner import findings, keys, marks
+from reconciler.features.hetzner import findings
 from reconciler.features.hetzner.fleet import Assessment
-from reconciler.features.hetzner.marks import Annotations
+from reconciler.features.hetzner.kinds import keys, marks
+from reconciler.features.hetzner.kinds.marks import Annotations
+from reconciler.features.hetzner.kinds.views import DRIFTED, Claim, NodeClass, Pool
 from reconciler.features.hetzner.standalone.steps import set_conditions
-from reconciler.features.hetzner.views import DRIFTED, Claim, NodeClass, Pool
 from reconciler.kube.conditions import Condition
 from reconciler.kube.events import Event
 from reconciler.kube.objects import Object, with_metadata

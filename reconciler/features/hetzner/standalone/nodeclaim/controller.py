@@ -3,11 +3,21 @@ from collections.abc import Iterable
 
 import attrs
 
-from reconciler.features.hetzner import keys, readiness
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import Server
-from reconciler.features.hetzner.evidence import Evidence
+from reconciler.features.hetzner.evidence.answers import Evidence
 from reconciler.features.hetzner.fleet import keys_of
+from reconciler.features.hetzner.kinds import keys, readiness
+from reconciler.features.hetzner.kinds.views import (
+    CLAIMS,
+    DRAINED,
+    HEALTHY,
+    LAUNCHED,
+    REGISTERED,
+    Claim,
+    NodeClass,
+    Pool,
+)
 from reconciler.features.hetzner.standalone.cluster import Cluster
 from reconciler.features.hetzner.standalone.nodeclaim import (
     decisions,
@@ -23,16 +33,6 @@ from reconciler.features.hetzner.standalone.nodeclaim.steps import (
     Launch,
 )
 from reconciler.features.hetzner.standalone.steps import SetConditions
-from reconciler.features.hetzner.views import (
-    CLAIMS,
-    DRAINED,
-    HEALTHY,
-    LAUNCHED,
-    REGISTERED,
-    Claim,
-    NodeClass,
-    Pool,
-)
 from reconciler.kube import errors
 from reconciler.kube.conditions import Condition
 from reconciler.kube.objects import Key, Object, now

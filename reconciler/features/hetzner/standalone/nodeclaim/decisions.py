@@ -5,19 +5,16 @@ from collections.abc import Iterator
 
 import attrs
 
-from reconciler.features.hetzner import classes, digests, keys, offerings, readiness
+from reconciler.features.hetzner.cloud import offerings
 from reconciler.features.hetzner.cloud.errors import lacks_capacity
+from reconciler.features.hetzner.cloud.offerings import Offering
 from reconciler.features.hetzner.cloud.records import Server
+from reconciler.features.hetzner.drift import classes, digests
+from reconciler.features.hetzner.evidence.landmarks import UNCONFIRMED, ProjectUnconfirmed
 from reconciler.features.hetzner.findings import unavailable
-from reconciler.features.hetzner.landmarks import UNCONFIRMED, ProjectUnconfirmed
-from reconciler.features.hetzner.offerings import Offering
-from reconciler.features.hetzner.readiness import false, true, unknown
-from reconciler.features.hetzner.standalone.history import Pair
-from reconciler.features.hetzner.standalone.nodeclaim import joining, surplus, termination
-from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Refused, Snapshot
-from reconciler.features.hetzner.standalone.nodeclaim.steps import GiveUp, Launch
-from reconciler.features.hetzner.standalone.steps import set_conditions
-from reconciler.features.hetzner.views import (
+from reconciler.features.hetzner.kinds import keys, readiness
+from reconciler.features.hetzner.kinds.readiness import false, true, unknown
+from reconciler.features.hetzner.kinds.views import (
     DRAINED,
     HEALTHY,
     INITIALIZED,
@@ -30,6 +27,11 @@ from reconciler.features.hetzner.views import (
     Claim,
     Node,
 )
+from reconciler.features.hetzner.standalone.history import Pair
+from reconciler.features.hetzner.standalone.nodeclaim import joining, surplus, termination
+from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Refused, Snapshot
+from reconciler.features.hetzner.standalone.nodeclaim.steps import GiveUp, Launch
+from reconciler.features.hetzner.standalone.steps import set_conditions
 from reconciler.kube import conditions, quantities
 from reconciler.kube.client import Patch
 from reconciler.kube.conditions import Condition

@@ -2,9 +2,10 @@
 
 import msgspec
 
-from reconciler.features.hetzner import keys, offerings
-from reconciler.features.hetzner.readiness import true, unknown
-from reconciler.features.hetzner.views import INITIALIZED, REGISTERED, Claim, Node
+from reconciler.features.hetzner.cloud import offerings
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.readiness import true, unknown
+from reconciler.features.hetzner.kinds.views import INITIALIZED, REGISTERED, Claim, Node
 from reconciler.kube import quantities
 from reconciler.kube.conditions import Condition
 from reconciler.kube.objects import JSON, PREFIX

@@ -9,19 +9,20 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from reconciler.features.hetzner import digests, keys, offerings
-from reconciler.features.hetzner.cloud import errors
+from reconciler.features.hetzner.cloud import errors, offerings
 from reconciler.features.hetzner.cloud.errors import CloudError
+from reconciler.features.hetzner.cloud.offerings import Offering
 from reconciler.features.hetzner.cloud.records import Server
-from reconciler.features.hetzner.evidence import labelled_servers
-from reconciler.features.hetzner.offerings import Offering
-from reconciler.features.hetzner.readiness import false, unknown
-from reconciler.features.hetzner.specs import ClaimSpec, Requirement
+from reconciler.features.hetzner.drift import digests
+from reconciler.features.hetzner.evidence.answers import labelled_servers
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.readiness import false, unknown
+from reconciler.features.hetzner.kinds.specs import ClaimSpec, Requirement
+from reconciler.features.hetzner.kinds.views import LAUNCHED, Claim, NodeClass
 from reconciler.features.hetzner.standalone import userdata
 from reconciler.features.hetzner.standalone.cluster import Cluster
 from reconciler.features.hetzner.standalone.nodeclaim import placement
 from reconciler.features.hetzner.standalone.nodeclaim.actions import Actions
-from reconciler.features.hetzner.views import LAUNCHED, Claim, NodeClass
 from reconciler.kube.conditions import Condition
 from reconciler.kube.errors import Paused
 from reconciler.kube.objects import JSON, only

@@ -4,11 +4,10 @@ import hashlib
 import itertools
 from collections.abc import Callable, Collection
 
-from reconciler.features.hetzner import keys
-from reconciler.features.hetzner.cloud import labels
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import NameTaken, NeedsPerson
 from reconciler.features.hetzner.cloud.records import PlacementGroup
+from reconciler.features.hetzner.kinds import keys, labels
 
 _SIZE = 10
 

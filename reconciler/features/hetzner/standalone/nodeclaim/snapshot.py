@@ -8,10 +8,10 @@ import attrs
 
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ActionError, Server
+from reconciler.features.hetzner.kinds.views import Claim, Node, NodeClass, Pool
 from reconciler.features.hetzner.scheduling.views import Pod
 from reconciler.features.hetzner.settings import HetznerSettings
 from reconciler.features.hetzner.standalone.workloads import Guards
-from reconciler.features.hetzner.views import Claim, Node, NodeClass, Pool
 from reconciler.kube.conditions import Condition
 from reconciler.kube.errors import ApiError
 from reconciler.loop.steps import Step

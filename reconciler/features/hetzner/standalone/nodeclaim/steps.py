@@ -1,7 +1,7 @@
 import attrs
 
+from reconciler.features.hetzner.kinds.views import Claim, Node, NodeClass
 from reconciler.features.hetzner.standalone.history import Pair
-from reconciler.features.hetzner.views import Claim, Node, NodeClass
 from reconciler.kube.client import Client
 from reconciler.kube.conditions import Condition
 from reconciler.loop.findings import Effect

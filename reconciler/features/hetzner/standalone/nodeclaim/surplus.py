@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from reconciler.features.hetzner import keys, readiness
-from reconciler.features.hetzner.views import LAUNCHED, Claim, Pool
+from reconciler.features.hetzner.kinds import keys, readiness
+from reconciler.features.hetzner.kinds.views import LAUNCHED, Claim, Pool
 
 REASON = "AboveReplicas"
 

@@ -6,17 +6,10 @@ from datetime import UTC, datetime, timedelta
 
 import attrs
 
-from reconciler.features.hetzner import keys, readiness
 from reconciler.features.hetzner.cloud.errors import CloudError
-from reconciler.features.hetzner.readiness import false, true, unknown
-from reconciler.features.hetzner.standalone.nodeclaim.draining import Drain, drain
-from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Refused, Snapshot
-from reconciler.features.hetzner.standalone.nodeclaim.steps import (
-    DeleteNode,
-    DeleteServer,
-)
-from reconciler.features.hetzner.standalone.steps import set_conditions, taint
-from reconciler.features.hetzner.views import (
+from reconciler.features.hetzner.kinds import keys, readiness
+from reconciler.features.hetzner.kinds.readiness import false, true, unknown
+from reconciler.features.hetzner.kinds.views import (
     DISRUPTION,
     DRAINED,
     INITIALIZED,
@@ -27,6 +20,13 @@ from reconciler.features.hetzner.views import (
     Node,
     period,
 )
+from reconciler.features.hetzner.standalone.nodeclaim.draining import Drain, drain
+from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Refused, Snapshot
+from reconciler.features.hetzner.standalone.nodeclaim.steps import (
+    DeleteNode,
+    DeleteServer,
+)
+from reconciler.features.hetzner.standalone.steps import set_conditions, taint
 from reconciler.kube import errors
 from reconciler.kube.conditions import Condition
 from reconciler.kube.events import warning

@@ -5,8 +5,8 @@ All read live: it is rare, and what follows an empty answer cannot be undone.
 
 from collections.abc import Iterable
 
+from reconciler.features.hetzner.kinds.views import Node
 from reconciler.features.hetzner.scheduling.views import Pod
-from reconciler.features.hetzner.views import Node
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import PODS
 from reconciler.kube.objects import JSON, Key, Object, Resource, View

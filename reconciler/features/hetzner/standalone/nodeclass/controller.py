@@ -2,13 +2,13 @@ from collections.abc import Iterable
 
 import attrs
 
-from reconciler.features.hetzner import classes, digests
+from reconciler.features.hetzner.drift import classes, digests
 from reconciler.features.hetzner.fleet import Fleet
-from reconciler.features.hetzner.specs import OVERSIZED
+from reconciler.features.hetzner.kinds.specs import OVERSIZED
+from reconciler.features.hetzner.kinds.views import CLASSES, NodeClass
 from reconciler.features.hetzner.standalone import userdata
 from reconciler.features.hetzner.standalone.nodeclass import decisions
 from reconciler.features.hetzner.standalone.nodeclass.decisions import Snapshot
-from reconciler.features.hetzner.views import CLASSES, NodeClass
 from reconciler.kube.conditions import Condition
 from reconciler.kube.objects import Key, now
 from reconciler.loop.applier import Applied

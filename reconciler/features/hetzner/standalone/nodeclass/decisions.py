@@ -4,8 +4,10 @@ from datetime import datetime
 import attrs
 import msgspec
 
-from reconciler.features.hetzner import classes, digests, findings, keys
-from reconciler.features.hetzner.views import Claim, NodeClass
+from reconciler.features.hetzner import findings
+from reconciler.features.hetzner.drift import classes, digests
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.views import Claim, NodeClass
 from reconciler.kube.conditions import Condition
 from reconciler.loop.findings import Finding, State
 from reconciler.loop.plan import Plan, Retry

@@ -6,15 +6,16 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 
-from reconciler.features.hetzner import keys, offerings
+from reconciler.features.hetzner.cloud import offerings
 from reconciler.features.hetzner.cloud.errors import CloudError
+from reconciler.features.hetzner.cloud.offerings import Offering
 from reconciler.features.hetzner.findings import Order
-from reconciler.features.hetzner.offerings import Offering
-from reconciler.features.hetzner.specs import ClaimSpec
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.specs import ClaimSpec
+from reconciler.features.hetzner.kinds.views import Claim
 from reconciler.features.hetzner.standalone.nodepool import pools
 from reconciler.features.hetzner.standalone.nodepool.draft import Blocker
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
-from reconciler.features.hetzner.views import Claim
 from reconciler.kube import quantities
 from reconciler.loop.findings import State
 

@@ -3,16 +3,24 @@ from datetime import timedelta
 
 import attrs
 
-from reconciler.features.hetzner import drift, keys, revisions
-from reconciler.features.hetzner.evidence import Evidence
+from reconciler.features.hetzner.drift import checks
+from reconciler.features.hetzner.evidence.answers import Evidence
 from reconciler.features.hetzner.fleet import Assessment, is_checked
+from reconciler.features.hetzner.kinds import keys, revisions
+from reconciler.features.hetzner.kinds.views import (
+    DRIFTED,
+    INITIALIZED,
+    POOLS,
+    Claim,
+    NodeClass,
+    Pool,
+)
 from reconciler.features.hetzner.scheduling.views import Pod
 from reconciler.features.hetzner.standalone import history, progress
 from reconciler.features.hetzner.standalone.cluster import Cluster
 from reconciler.features.hetzner.standalone.nodepool import decisions, gate
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
 from reconciler.features.hetzner.standalone.nodepool.surroundings import Surveyor, failure_on_record
-from reconciler.features.hetzner.views import DRIFTED, INITIALIZED, POOLS, Claim, NodeClass, Pool
 from reconciler.kube.objects import Key, now
 from reconciler.kube.selectors import Selector
 from reconciler.loop.applier import Applied
@@ -171,7 +179,7 @@ def _is_clean(found: Assessment, is_current: bool, evidence: Evidence) -> bool:
     """A claim that was made from the specs as they are needs no evidence for that."""
     if found.drift or any(isinstance(answer, str) for answer in found.answers.values()):
         return False
-    seen = any(found.answers[reason] is drift.CLEAN for reason in _NEED_THE_SERVER)
+    seen = any(found.answers[reason] is checks.CLEAN for reason in _NEED_THE_SERVER)
     return is_current or (seen and not evidence.failed)
 
 

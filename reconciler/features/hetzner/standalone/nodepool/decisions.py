@@ -5,7 +5,9 @@ from datetime import timedelta
 
 import msgspec
 
-from reconciler.features.hetzner import findings, keys, readiness
+from reconciler.features.hetzner import findings
+from reconciler.features.hetzner.kinds import keys, readiness
+from reconciler.features.hetzner.kinds.views import DRIFTED, HEALTHY, REGISTERED
 from reconciler.features.hetzner.standalone import history, progress
 from reconciler.features.hetzner.standalone.nodepool import (
     failures,
@@ -24,7 +26,6 @@ from reconciler.features.hetzner.standalone.nodepool.failures import RollFailure
 from reconciler.features.hetzner.standalone.nodepool.planner import RESUME, Planner
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
 from reconciler.features.hetzner.standalone.nodepool.stranding import Moves
-from reconciler.features.hetzner.views import DRIFTED, HEALTHY, REGISTERED
 from reconciler.kube import conditions
 from reconciler.kube.conditions import Condition
 from reconciler.kube.events import Event, warning

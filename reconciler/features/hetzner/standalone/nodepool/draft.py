@@ -4,8 +4,8 @@ from datetime import datetime, timedelta
 
 import attrs
 
-from reconciler.features.hetzner.budgets import Allowed
 from reconciler.features.hetzner.findings import Order
+from reconciler.features.hetzner.kinds.budgets import Allowed
 from reconciler.features.hetzner.standalone.nodepool.failures import RollFailures
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Member
 from reconciler.kube.objects import Ref

@@ -5,10 +5,10 @@ import hashlib
 import msgspec
 from msgspec.structs import replace
 
-from reconciler.features.hetzner import keys
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.views import Pool
 from reconciler.features.hetzner.standalone.nodepool import pools
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
-from reconciler.features.hetzner.views import Pool
 from reconciler.kube.objects import View
 
 _FAILURES_TO_PAUSE = 3

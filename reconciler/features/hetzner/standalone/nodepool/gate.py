@@ -4,8 +4,8 @@ from typing import Literal
 
 import msgspec
 
-from reconciler.features.hetzner import keys
-from reconciler.features.hetzner.views import Claim, Time
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.views import Claim, Time
 from reconciler.kube.events import Event
 from reconciler.kube.objects import Key, View
 from reconciler.loop.steps import Step, Update

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reconciler.features.hetzner import keys
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.views import TERMINATING
 from reconciler.features.hetzner.scheduling.constraints import daemon_sets_on
 from reconciler.features.hetzner.scheduling.views import Pod
 from reconciler.features.hetzner.standalone.nodepool import gate as gates
@@ -20,7 +21,6 @@ from reconciler.features.hetzner.standalone.nodepool.draft import (
 from reconciler.features.hetzner.standalone.nodepool.gate import Gate, Workload
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Replicas, Snapshot
 from reconciler.features.hetzner.standalone.nodepool.stranding import node_info
-from reconciler.features.hetzner.views import TERMINATING
 from reconciler.kube.events import warning
 from reconciler.loop.findings import State
 from reconciler.words import some

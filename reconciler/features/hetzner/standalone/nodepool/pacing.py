@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from reconciler.features.hetzner import budgets, keys
+from reconciler.features.hetzner.kinds import budgets, keys
+from reconciler.features.hetzner.kinds.views import INITIALIZED, TERMINATING
 from reconciler.features.hetzner.standalone.nodepool import replacements
 from reconciler.features.hetzner.standalone.nodepool.draft import Blocker, Draft
 from reconciler.features.hetzner.standalone.nodepool.revert import Revert
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
-from reconciler.features.hetzner.views import INITIALIZED, TERMINATING
 from reconciler.loop.findings import State
 
 

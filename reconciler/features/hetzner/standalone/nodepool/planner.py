@@ -5,10 +5,11 @@ import math
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from reconciler.features.hetzner import keys
-from reconciler.features.hetzner.offerings import Offering
+from reconciler.features.hetzner.cloud.offerings import Offering
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.specs import Requirement
+from reconciler.features.hetzner.kinds.views import DRIFTED, INITIALIZED
 from reconciler.features.hetzner.scheduling.fit import Move
-from reconciler.features.hetzner.specs import Requirement
 from reconciler.features.hetzner.standalone import workloads
 from reconciler.features.hetzner.standalone.nodepool import (
     failures,
@@ -27,7 +28,6 @@ from reconciler.features.hetzner.standalone.nodepool.pacing import Pace
 from reconciler.features.hetzner.standalone.nodepool.revert import Revert
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
 from reconciler.features.hetzner.standalone.nodepool.stranding import Moves
-from reconciler.features.hetzner.views import DRIFTED, INITIALIZED
 from reconciler.kube.objects import PAUSED
 from reconciler.loop.findings import State
 

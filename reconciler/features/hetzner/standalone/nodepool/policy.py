@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 import attrs
 
-from reconciler.features.hetzner import keys
-from reconciler.features.hetzner.views import Pool, period
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.views import Pool, period
 from reconciler.kube.objects import Object
 from reconciler.loop.findings import Finding, State
 from reconciler.words import quoted

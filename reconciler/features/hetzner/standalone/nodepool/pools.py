@@ -6,18 +6,18 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import replace
 
-from reconciler.features.hetzner import (
+from reconciler.features.hetzner.drift import classes
+from reconciler.features.hetzner.kinds import (
     budgets,
-    classes,
     keys,
+    labels,
     poolhash,
     readiness,
     requirements,
 )
-from reconciler.features.hetzner.cloud import labels
-from reconciler.features.hetzner.readiness import false, true
-from reconciler.features.hetzner.specs import ClaimSpec, Quantities, Requirement
-from reconciler.features.hetzner.views import READY, NodeClass, Pool, PoolStatus, period
+from reconciler.features.hetzner.kinds.readiness import false, true
+from reconciler.features.hetzner.kinds.specs import ClaimSpec, Quantities, Requirement
+from reconciler.features.hetzner.kinds.views import READY, NodeClass, Pool, PoolStatus, period
 from reconciler.kube import quantities
 from reconciler.kube.conditions import Condition
 from reconciler.kube.objects import JSON

@@ -5,7 +5,15 @@ from datetime import datetime
 
 import attrs
 
-from reconciler.features.hetzner import keys, marks, readiness
+from reconciler.features.hetzner.kinds import keys, marks, readiness
+from reconciler.features.hetzner.kinds.views import (
+    DISRUPTION,
+    DRIFTED,
+    INITIALIZED,
+    LAUNCHED,
+    STARTUP,
+    Claim,
+)
 from reconciler.features.hetzner.standalone.history import SOLD_OUT
 from reconciler.features.hetzner.standalone.nodepool import gate, health, stranding
 from reconciler.features.hetzner.standalone.nodepool.draft import (
@@ -17,14 +25,6 @@ from reconciler.features.hetzner.standalone.nodepool.draft import (
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
 from reconciler.features.hetzner.standalone.nodepool.stranding import Moves
 from reconciler.features.hetzner.standalone.steps import set_conditions, taint
-from reconciler.features.hetzner.views import (
-    DISRUPTION,
-    DRIFTED,
-    INITIALIZED,
-    LAUNCHED,
-    STARTUP,
-    Claim,
-)
 from reconciler.kube.conditions import Condition
 from reconciler.kube.events import Event, warning
 from reconciler.kube.objects import JSON

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from reconciler.features.hetzner.kinds.views import INITIALIZED
 from reconciler.features.hetzner.standalone import progress
 from reconciler.features.hetzner.standalone.nodepool.capacity import unready
 from reconciler.features.hetzner.standalone.nodepool.draft import CANNOT_READ, Blocker, Draft
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
 from reconciler.features.hetzner.standalone.progress import Rollout
-from reconciler.features.hetzner.views import INITIALIZED
 from reconciler.loop.findings import State
 
 _STALLING = (State.HELD, State.PAUSED)

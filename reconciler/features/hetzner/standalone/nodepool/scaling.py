@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import attrs
 
-from reconciler.features.hetzner import keys
 from reconciler.features.hetzner.findings import Order
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.specs import Requirement
+from reconciler.features.hetzner.kinds.views import CLAIMS, INITIALIZED, LAUNCHED, Claim
 from reconciler.features.hetzner.scheduling.fit import Move
-from reconciler.features.hetzner.specs import Requirement
 from reconciler.features.hetzner.standalone import workloads
 from reconciler.features.hetzner.standalone.nodepool import pools, stranding
 from reconciler.features.hetzner.standalone.nodepool.capacity import Capacity, location_of
 from reconciler.features.hetzner.standalone.nodepool.draft import Blocker, Draft, cannot_read
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
 from reconciler.features.hetzner.standalone.nodepool.stranding import Moves
-from reconciler.features.hetzner.views import CLAIMS, INITIALIZED, LAUNCHED, Claim
 from reconciler.kube.events import Event, warning
 from reconciler.kube.objects import Key, Ref
 from reconciler.loop.findings import Effect, Finding, State

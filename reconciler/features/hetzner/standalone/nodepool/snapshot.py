@@ -7,17 +7,17 @@ from functools import cached_property
 
 import attrs
 
-from reconciler.features.hetzner import keys, revisions
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ServerType
-from reconciler.features.hetzner.drift import USER_DATA, Drift
+from reconciler.features.hetzner.drift.checks import USER_DATA, Drift
+from reconciler.features.hetzner.kinds import keys, revisions
+from reconciler.features.hetzner.kinds.views import INITIALIZED, Claim, Node, NodeClass, Pool
 from reconciler.features.hetzner.scheduling.views import DaemonSet, Pod, Volume, VolumeClaim
 from reconciler.features.hetzner.standalone.history import Launches, Pair
 from reconciler.features.hetzner.standalone.nodepool import gate, policy, pools
 from reconciler.features.hetzner.standalone.nodepool.gate import Gate
 from reconciler.features.hetzner.standalone.nodepool.policy import Policy
 from reconciler.features.hetzner.standalone.workloads import Guards
-from reconciler.features.hetzner.views import INITIALIZED, Claim, Node, NodeClass, Pool
 from reconciler.kube.conditions import Condition
 from reconciler.kube.objects import timestamp
 

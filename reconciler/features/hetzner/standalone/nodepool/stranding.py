@@ -5,15 +5,15 @@ from functools import cached_property
 
 import msgspec
 
-from reconciler.features.hetzner import keys, requirements
 from reconciler.features.hetzner.cloud.errors import CloudError
-from reconciler.features.hetzner.offerings import Offering
+from reconciler.features.hetzner.cloud.offerings import Offering
+from reconciler.features.hetzner.kinds import keys, requirements
+from reconciler.features.hetzner.kinds.views import Node
 from reconciler.features.hetzner.scheduling.fit import Fit, Move
 from reconciler.features.hetzner.scheduling.nodes import NodeInfo, imagine
 from reconciler.features.hetzner.standalone.nodepool import policy, pools
 from reconciler.features.hetzner.standalone.nodepool.draft import Blocker
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
-from reconciler.features.hetzner.views import Node
 from reconciler.loop.findings import Finding, State
 from reconciler.words import counted, some
 

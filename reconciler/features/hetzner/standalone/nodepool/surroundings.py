@@ -11,7 +11,8 @@ from typing import Any, TypeVar, cast
 
 import attrs
 
-from reconciler.features.hetzner import keys
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.views import DISRUPTION, DRIFTED, STALLED, Node, Pool
 from reconciler.features.hetzner.scheduling import views
 from reconciler.features.hetzner.scheduling.views import DaemonSet, Volume, VolumeClaim
 from reconciler.features.hetzner.standalone.cluster import Cluster
@@ -23,7 +24,6 @@ from reconciler.features.hetzner.standalone.nodepool.snapshot import (
     Snapshot,
     Surroundings,
 )
-from reconciler.features.hetzner.views import DISRUPTION, DRIFTED, STALLED, Node, Pool
 from reconciler.kube import conditions, errors
 from reconciler.kube.kinds import REPLICA_SETS, STATEFUL_SETS
 from reconciler.kube.objects import Object, Resource, V, View

@@ -1,10 +1,10 @@
 from collections.abc import Iterable
 
 from reconciler.features.hetzner.fleet import keys_of
+from reconciler.features.hetzner.kinds.views import Claim
 from reconciler.features.hetzner.standalone.cluster import Cluster
 from reconciler.features.hetzner.standalone.nodes import decisions
 from reconciler.features.hetzner.standalone.nodes.decisions import Snapshot
-from reconciler.features.hetzner.views import Claim
 from reconciler.kube.kinds import NODES
 from reconciler.kube.objects import Key
 from reconciler.loop.plan import Plan

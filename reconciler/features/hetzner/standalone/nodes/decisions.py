@@ -2,8 +2,8 @@ from collections.abc import Sequence
 
 import attrs
 
-from reconciler.features.hetzner import keys
-from reconciler.features.hetzner.views import Claim, Node
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.views import Claim, Node
 from reconciler.loop.findings import Effect
 from reconciler.loop.plan import Plan
 from reconciler.loop.steps import RemoveFinalizer

@@ -2,13 +2,14 @@ import asyncio
 from collections.abc import Iterable
 from datetime import timedelta
 
-from reconciler.features.hetzner import keys, landmarks
 from reconciler.features.hetzner.cloud.errors import CloudError
+from reconciler.features.hetzner.evidence import landmarks
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.views import Claim, Node
 from reconciler.features.hetzner.standalone.cluster import Cluster
 from reconciler.features.hetzner.standalone.orphans import decisions
 from reconciler.features.hetzner.standalone.orphans.decisions import Snapshot
 from reconciler.features.hetzner.standalone.orphans.steps import DeleteOrphan, NotOrphaned
-from reconciler.features.hetzner.views import Claim, Node
 from reconciler.kube.objects import Key, now
 from reconciler.loop.applier import Applied
 from reconciler.loop.plan import Plan

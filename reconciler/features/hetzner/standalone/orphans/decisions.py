@@ -3,13 +3,13 @@ from datetime import datetime
 
 import attrs
 
-from reconciler.features.hetzner import keys
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import Server
+from reconciler.features.hetzner.evidence.landmarks import UNCONFIRMED
 from reconciler.features.hetzner.findings import unavailable
-from reconciler.features.hetzner.landmarks import UNCONFIRMED
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.views import Claim, Node
 from reconciler.features.hetzner.standalone.orphans.steps import DeleteOrphan
-from reconciler.features.hetzner.views import Claim, Node
 from reconciler.loop.findings import Effect, Finding, State
 from reconciler.loop.plan import Plan
 

@@ -9,8 +9,8 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 
 from reconciler import durations
-from reconciler.features.hetzner import keys
-from reconciler.features.hetzner.specs import (
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.specs import (
     CLASS_KIND,
     GROUP,
     ClaimSpec,

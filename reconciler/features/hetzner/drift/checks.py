@@ -7,10 +7,12 @@ from datetime import timedelta
 
 import attrs
 
-from reconciler.features.hetzner import digests, keys, offerings, poolhash, requirements
+from reconciler.features.hetzner.cloud import offerings
 from reconciler.features.hetzner.cloud.records import Server, is_assigned
-from reconciler.features.hetzner.specs import ClassSpec
-from reconciler.features.hetzner.views import REGISTERED, Claim, NodeClass, Pool, period
+from reconciler.features.hetzner.drift import digests
+from reconciler.features.hetzner.kinds import keys, poolhash, requirements
+from reconciler.features.hetzner.kinds.specs import ClassSpec
+from reconciler.features.hetzner.kinds.views import REGISTERED, Claim, NodeClass, Pool, period
 
 
 class Verdict(enum.Enum):

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 
 import attrs
 
-from reconciler.features.hetzner import cron
-from reconciler.features.hetzner.specs import Budget
-from reconciler.features.hetzner.views import period
+from reconciler.features.hetzner.kinds import cron
+from reconciler.features.hetzner.kinds.specs import Budget
+from reconciler.features.hetzner.kinds.views import period
 
 
 @attrs.frozen

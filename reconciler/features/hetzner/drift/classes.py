@@ -6,13 +6,13 @@ from datetime import datetime
 import attrs
 from msgspec.structs import replace
 
-from reconciler.features.hetzner import digests, images, readiness
-from reconciler.features.hetzner.cloud import labels
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import Image
-from reconciler.features.hetzner.readiness import false, true
-from reconciler.features.hetzner.specs import ClassSpec
-from reconciler.features.hetzner.views import READY, ClassStatus, NodeClass, ResolvedImage
+from reconciler.features.hetzner.drift import digests, images
+from reconciler.features.hetzner.kinds import labels, readiness
+from reconciler.features.hetzner.kinds.readiness import false, true
+from reconciler.features.hetzner.kinds.specs import ClassSpec
+from reconciler.features.hetzner.kinds.views import READY, ClassStatus, NodeClass, ResolvedImage
 from reconciler.kube.conditions import Condition
 
 IMAGES = "ImagesReady"

@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from fakes.hetzner.fleet import CLASS_REF
-from reconciler.features.hetzner import revisions
-from reconciler.features.hetzner.views import NodeClass, Pool
+from reconciler.features.hetzner.kinds import revisions
+from reconciler.features.hetzner.kinds.views import NodeClass, Pool
 
 TAINT = {"key": "team", "effect": "NoSchedule"}
 TERMS = [{"key": "a", "operator": "In", "values": ["2", "1"]}, {"key": "b", "operator": "Exists"}]

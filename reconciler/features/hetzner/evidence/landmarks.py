@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import attrs
 
-from reconciler.features.hetzner import keys
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError
-from reconciler.features.hetzner.views import Claim, NodeClass
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.views import Claim, NodeClass
 
 UNCONFIRMED = "ProjectUnconfirmed"
 # Each costs a request where none is found.

@@ -6,13 +6,14 @@ import pytest
 
 from fakes.hetzner import Fault
 from fakes.waiting import eventually
-from reconciler.features.hetzner import keys, landmarks
 from reconciler.features.hetzner.cloud.errors import CloudError
-from reconciler.features.hetzner.evidence import Basis, Evidence
-from reconciler.features.hetzner.landmarks import ProjectUnconfirmed
-from reconciler.features.hetzner.lookups import Lookups
+from reconciler.features.hetzner.evidence import landmarks
+from reconciler.features.hetzner.evidence.answers import Basis, Evidence
+from reconciler.features.hetzner.evidence.landmarks import ProjectUnconfirmed
+from reconciler.features.hetzner.evidence.lookups import Lookups
+from reconciler.features.hetzner.kinds import keys
 from tests.features.hetzner.builders import claim, node_class
-from tests.features.hetzner.test_cloud import rig as rig
+from tests.features.hetzner.cloud.test_client import rig as rig
 from tests.features.hetzner.test_nodeclaim import SETTINGS
 
 

@@ -4,9 +4,8 @@ import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from reconciler.features.hetzner import keys
-from reconciler.features.hetzner.cloud import labels
-from reconciler.features.hetzner.specs import Requirement
+from reconciler.features.hetzner.kinds import keys, labels
+from reconciler.features.hetzner.kinds.specs import Requirement
 
 _COMPARISONS = {"Gt": operator.gt, "Lt": operator.lt, "Gte": operator.ge, "Lte": operator.le}
 _KUBERNETES_DOMAIN = re.compile(r"([^/]+\.)?(kubernetes|k8s)\.io/")

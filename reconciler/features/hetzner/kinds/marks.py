@@ -1,7 +1,7 @@
 """How to read what we leave on claims and Nodes, and how to take it off again."""
 
-from reconciler.features.hetzner import keys, readiness
-from reconciler.features.hetzner.views import DISRUPTION, Claim, Node
+from reconciler.features.hetzner.kinds import keys, readiness
+from reconciler.features.hetzner.kinds.views import DISRUPTION, Claim, Node
 from reconciler.kube.objects import JSON
 from reconciler.kube.taints import without_taint
 

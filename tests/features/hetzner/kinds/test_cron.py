@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from reconciler.features.hetzner import cron
+from reconciler.features.hetzner.kinds import cron
 
 
 def at(text):

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from reconciler.features.hetzner.cloud import labels
 from reconciler.features.hetzner.cloud.records import ARCHITECTURES, Image
-from reconciler.features.hetzner.specs import ImageSelector
+from reconciler.features.hetzner.kinds import labels
+from reconciler.features.hetzner.kinds.specs import ImageSelector
 
 FAMILIES = ("talos", "ubuntu")
 

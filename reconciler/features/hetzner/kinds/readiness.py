@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from reconciler.features.hetzner.views import READY
+from reconciler.features.hetzner.kinds.views import READY
 from reconciler.kube import conditions
 from reconciler.kube.conditions import Condition, Conditions
 

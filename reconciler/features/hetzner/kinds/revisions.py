@@ -9,9 +9,9 @@ import hashlib
 
 import msgspec
 
-from reconciler.features.hetzner import specs
-from reconciler.features.hetzner.specs import ClaimSpec, ClassSpec, Taint, Template
-from reconciler.features.hetzner.views import NodeClass, Pool
+from reconciler.features.hetzner.kinds import specs
+from reconciler.features.hetzner.kinds.specs import ClaimSpec, ClassSpec, Taint, Template
+from reconciler.features.hetzner.kinds.views import NodeClass, Pool
 from reconciler.kube.objects import JSON
 
 

@@ -9,7 +9,7 @@ from functools import reduce
 from operator import xor
 
 from reconciler import durations
-from reconciler.features.hetzner.specs import Taint, Template
+from reconciler.features.hetzner.kinds.specs import Taint, Template
 
 VERSION = "v3"
 

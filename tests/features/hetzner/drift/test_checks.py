@@ -1,11 +1,12 @@
 import pytest
 from msgspec.structs import replace
 
-from reconciler.features.hetzner import drift, keys
 from reconciler.features.hetzner.companion import decisions
-from reconciler.features.hetzner.drift import CLEAN, UNKNOWN, Case, Drift
+from reconciler.features.hetzner.drift import checks
+from reconciler.features.hetzner.drift.checks import CLEAN, UNKNOWN, Case, Drift
 from reconciler.features.hetzner.fleet import Assessment
-from reconciler.features.hetzner.views import ClassStatus
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.views import ClassStatus
 from reconciler.kube.objects import PAUSED, Meta
 from reconciler.kube.views import ConfigMap
 from tests.features.hetzner.builders import ago, claim, condition, node_class, pool, server
@@ -26,7 +27,7 @@ def answers(skipped=(), **evidence):
         "server": server(),
         "catalogue": {"cx23"},
     }
-    return drift.examine(Case(**calm | evidence), skipped)
+    return checks.examine(Case(**calm | evidence), skipped)
 
 
 def requiring(key, operator, *values):
@@ -194,7 +195,7 @@ def test_a_matching_node_is_clean_in_every_check_and_they_run_in_order():
 
 @pytest.mark.parametrize("missing", ["server", "node_class"])
 def test_missing_evidence_is_unknown(missing):
-    assert {answers(**{missing: None})[reason] for reason in drift.PROVIDER} == {UNKNOWN}
+    assert {answers(**{missing: None})[reason] for reason in checks.PROVIDER} == {UNKNOWN}
 
 
 BARE = server(ipv4=False, ipv6=False)
@@ -218,7 +219,7 @@ BARE = server(ipv4=False, ipv6=False)
 def test_a_first_hit_needs_trust_and_a_record_goes_only_when_clean(
     given, recorded, trusted, expected
 ):
-    found = drift.conclude(given, recorded, trusted=trusted)
+    found = checks.conclude(given, recorded, trusted=trusted)
     assert (found and (found.reason, found.confirmed)) == expected
 
 

@@ -7,10 +7,10 @@ from decimal import Decimal
 import attrs
 from msgspec.structs import replace
 
-from reconciler.features.hetzner import keys, requirements
 from reconciler.features.hetzner.cloud.records import ARCHITECTURES, ServerType
-from reconciler.features.hetzner.specs import ClaimSpec
-from reconciler.features.hetzner.views import NodeClass
+from reconciler.features.hetzner.kinds import keys, requirements
+from reconciler.features.hetzner.kinds.specs import ClaimSpec
+from reconciler.features.hetzner.kinds.views import NodeClass
 from reconciler.kube import quantities
 
 NONE_FITS = "no server type meets the requirements, in the class's locations and with an image"

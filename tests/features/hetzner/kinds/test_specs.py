@@ -9,20 +9,13 @@ import pytest
 
 from fakes.hetzner import Project
 from fakes.hetzner.fleet import CLASS_REF
-from reconciler.features.hetzner import (
-    budgets,
-    classes,
-    images,
-    keys,
-    offerings,
-    poolhash,
-    readiness,
-    requirements,
-)
+from reconciler.features.hetzner.cloud import offerings
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ServerType, TypeLocation
+from reconciler.features.hetzner.drift import classes, images
+from reconciler.features.hetzner.kinds import budgets, keys, poolhash, readiness, requirements
+from reconciler.features.hetzner.kinds.specs import Budget, ImageSelector, Requirement, Template
 from reconciler.features.hetzner.settings import HetznerSettings
-from reconciler.features.hetzner.specs import Budget, ImageSelector, Requirement, Template
 from reconciler.features.hetzner.standalone.nodepool import pools
 from reconciler.kube import quantities
 from reconciler.settings import BadSettings, read

@@ -7,15 +7,17 @@ from typing import Literal, Self, TypeVar
 
 import attrs
 
-from reconciler.features.hetzner import classes, images, keys, landmarks, offerings
-from reconciler.features.hetzner.cloud import labels
+from reconciler.features.hetzner.cloud import offerings
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ARCHITECTURES, Image, Server, ServerType
-from reconciler.features.hetzner.landmarks import Landmarks
-from reconciler.features.hetzner.lookups import Answer, Lookups
+from reconciler.features.hetzner.drift import classes, images
+from reconciler.features.hetzner.evidence import landmarks
+from reconciler.features.hetzner.evidence.landmarks import Landmarks
+from reconciler.features.hetzner.evidence.lookups import Answer, Lookups
+from reconciler.features.hetzner.kinds import keys, labels
+from reconciler.features.hetzner.kinds.views import INITIALIZED, REGISTERED, Claim, NodeClass
 from reconciler.features.hetzner.settings import HetznerSettings
-from reconciler.features.hetzner.views import INITIALIZED, REGISTERED, Claim, NodeClass
 from reconciler.kube.objects import now
 
 T = TypeVar("T")

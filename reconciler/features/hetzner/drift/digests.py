@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from reconciler.features.hetzner import keys
-from reconciler.features.hetzner.views import Claim, NodeClass
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.views import Claim, NodeClass
 from reconciler.kube import conditions
 
 CONDITION = "UserDataReady"

@@ -1,0 +1,1 @@
+"""Hetzner's answers, shared by all controllers for one poll."""

@@ -1,0 +1,1 @@
+"""HCloudNodeClass, NodePool, NodeClaim and Node: what they hold, and how to read it."""
