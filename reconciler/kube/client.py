@@ -4,6 +4,7 @@ import asyncio
 import enum
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
+from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -119,6 +120,10 @@ class Client:
         self._watches = watches
         self.guard = guard
         self._laid_over: dict[Resource, dict[Key, bytes | None]] = {}
+
+    def now(self) -> datetime:
+        """The time by the API server's clock."""
+        return self._calls.clock.now()
 
     def lay_over(self, ref: Ref, body: bytes | None) -> None:
         """Make `get` and `list` answer as if the cluster held `body`, or nothing, for `plan`."""

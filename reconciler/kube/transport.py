@@ -23,6 +23,7 @@ from yarl import URL
 
 from reconciler import __version__
 from reconciler.kube import errors
+from reconciler.kube.clock import ServerClock
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.fairness import FairLimiter
 from reconciler.kube.identity import Identity, Tls
@@ -113,6 +114,7 @@ class Transport:
     ) -> None:
         cluster = credentials.selection.cluster
         self.url = cluster.server
+        self.clock = ServerClock()
         self._credentials = credentials
         self._connections = 2 * connections  # For both sets of slots.
         self._tls = credentials.identity.tls
@@ -253,6 +255,7 @@ class Transport:
         except _NO_ANSWER as error:
             raise self._unanswered(request, error) from None
         _requests(response.status, request.method, self._host).inc()
+        self.clock.observe(response.headers.get("Date", ""))
         if response.status == 401:
             self._credentials.rejected(identity)
         elif response.status in _REDIRECTS:
@@ -302,6 +305,7 @@ class Transport:
         """The answer's lines as they come. A cut or the deadline ends them, without a half line."""
         timeout = aiohttp.ClientTimeout(total=deadline, sock_connect=10)
         response = await self._open(request, timeout)
+        self.clock.observe(response.headers.get("Date", ""))
         if response.status == 401:
             response.close()
             response = await self._open(request, timeout)
