@@ -19,6 +19,8 @@ from fakes.cluster.processes import run_attached
 DEFAULT_VERSION = "1.34.3"
 NEWEST_PYTHON = "3.15.1"
 HELM_VERSIONS = ("4.2.0", "3.19.0")
+# Each is its own package, and is fetched only by the tests that use it.
+TOOLS = {"flux": "2.8.8", "kustomize": "5.8.1", "actionlint": "1.7.12"}
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
 
 # A process of its own, because the download's threads do not stop for Ctrl-C, and because the
@@ -44,7 +46,7 @@ def kube_version() -> str:
 
 
 def program(name: str, version: str | None = None) -> Path:
-    """Of helm, python or one of PROGRAMS. `version` applies to helm and Kubernetes' servers."""
+    """Of helm, python, or one of PROGRAMS or TOOLS. `version` is for helm and the servers."""
     if assets := os.environ.get("KUBEBUILDER_ASSETS"):
         if not Path(assets).is_dir():
             raise NotADirectoryError(f"KUBEBUILDER_ASSETS names {assets}, which is not a folder")
@@ -59,6 +61,8 @@ def program(name: str, version: str | None = None) -> Path:
             prefix = package("python", NEWEST_PYTHON)
         case "helm":
             prefix = package("kubernetes-helm", version or HELM_VERSIONS[0])
+        case _ if name in TOOLS:
+            prefix = package(name, TOOLS[name])
         case _:
             prefix = package("kubernetes-server", version or kube_version())
     return prefix / "bin" / name

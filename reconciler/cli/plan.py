@@ -31,10 +31,16 @@ def _states(_ctx: click.Context, _option: click.Parameter, given: tuple[str, ...
     "--filename",
     "paths",
     multiple=True,
-    required=True,
     metavar="FILE",
     help="A file, a folder, or - for standard input; repeatable.",
 )
+@click.option(
+    "--path",
+    "folder",
+    metavar="FOLDER",
+    help="In place of -f: the folder of a git repository that Flux or Argo CD syncs.",
+)
+@click.option("--base-ref", metavar="REF", help="With --path: the branch that is merged to.")
 @click.option("-R", "--recursive", is_flag=True, help="Read subfolders too.")
 @click.option("-n", "--namespace", help="For objects that name none; default: the context's.")
 @click.option(
@@ -71,6 +77,12 @@ def _states(_ctx: click.Context, _option: click.Parameter, given: tuple[str, ...
     help="Exit 3 if more than N nodes would be replaced.",
 )
 @click.option(
+    "--max-deletions",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Exit 3 if more than N nodes would go with no successor.",
+)
+@click.option(
     "--max-disruptions",
     type=click.IntRange(min=0),
     metavar="N",
@@ -82,6 +94,15 @@ def _states(_ctx: click.Context, _option: click.Parameter, given: tuple[str, ...
     callback=_states,
     metavar="STATE,...",
     help="Exit 3 if a finding would be in one of these states, such as invalid,held.",
+)
+@click.option(
+    "--approved",
+    type=bool,
+    is_flag=False,
+    flag_value=True,
+    default=False,
+    metavar="[true|false]",
+    help="A person has reviewed this plan: lift the --max limits.",
 )
 @from_deployment
 @click.option(
@@ -97,7 +118,9 @@ def plan(
     field_manager: str | None,
     force_conflicts: bool,
     max_replacements: int | None,
+    max_deletions: int | None,
     max_disruptions: int | None,
+    approved: bool,
     fail_on: list[State],
     deployment: Key | None,
     form: str,
@@ -122,11 +145,21 @@ def plan(
         if server_side is None:
             warn("--field-manager without --server-side means a client-side apply, as for kubectl")
     request = command.Request(method=method, **about_input)
+    if bool(request.paths) == bool(request.folder):
+        raise click.UsageError("pass either -f, or --path with --base-ref")
+    if bool(request.folder) != bool(request.base_ref):
+        raise click.UsageError("--path and --base-ref go together")
+    if request.folder and (request.base_paths or request.prune or request.recursive):
+        raise click.UsageError("--base, --prune and -R only work with -f")
     if request.prune and not request.selector.requirements:
         raise click.UsageError("--prune needs -l SELECTOR, to say which objects the input covers")
     if [*request.paths, *request.base_paths].count("-") > 1:
         raise click.UsageError("standard input can be read only once")
     gates = Gates(
-        max_replacements=max_replacements, max_disruptions=max_disruptions, fail_on=fail_on
+        max_replacements=max_replacements,
+        max_deletions=max_deletions,
+        max_disruptions=max_disruptions,
+        fail_on=fail_on,
+        approved=approved,
     )
     inspect(deployment, (), lambda session: command.run(session, request, gates, form))

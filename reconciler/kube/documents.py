@@ -41,7 +41,10 @@ class Document(NamedTuple):
 
 
 def parse(text: str) -> Iterator[Document]:
-    return _json_documents(text) if re.match(r'\s*\{\s*"', text) else _yaml_documents(text)
+    if re.match(r'\s*\{\s*"', text):
+        return _json_documents(text)
+    # kubectl ends the last line, which adds a line break to a block scalar that ends the file.
+    return _yaml_documents(text if text.endswith("\n") else text + "\n")
 
 
 def _json_documents(text: str) -> Iterator[Document]:
@@ -70,12 +73,14 @@ def _json_documents(text: str) -> Iterator[Document]:
 
 def _json_values(text: str) -> int:
     """An upper bound on the values in JSON text, counted before any takes up memory."""
-    marks = sum(map(text.count, ",:[{"))
-    if marks > MAX_VALUES:
-        for string in re.finditer(r'"(?:[^"\\]++|\\.)*+"?', text):
-            marks -= sum(map(string[0].count, ",:[{"))
-        marks -= text.count("{}") + text.count("[]")
-    return marks
+
+    def marks(part: str) -> int:
+        return sum(map(part.count, ",:[{")) - part.count("{}") - part.count("[]")
+
+    found = marks(text)
+    if found > MAX_VALUES:
+        found -= sum(marks(each[0]) for each in re.finditer(r'"(?:[^"\\]++|\\.)*+"?', text))
+    return found
 
 
 def _too_deep(value: Any, room: int = MAX_DEPTH) -> bool:

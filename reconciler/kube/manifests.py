@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from reconciler.kube import documents
 from reconciler.kube.documents import MAX_BYTES, BadDocument, Document
@@ -57,6 +57,15 @@ def in_stream(stream: IO[bytes], source: str) -> Iterator[Manifest]:
     try:
         for document in documents.parse(_text(stream, source)):
             yield from _objects(document, source)
+    except BadDocument as error:
+        raise BadManifest(f"{source}:{error}") from None
+
+
+def values_in(path: Path, source: str) -> list[Any]:
+    """The documents of a file that need not hold objects, such as a chart's values."""
+    try:
+        with path.open("rb") as stream:
+            return [each.value for each in documents.parse(_text(stream, source))]
     except BadDocument as error:
         raise BadManifest(f"{source}:{error}") from None
 

@@ -61,6 +61,10 @@ class Finding:
     """How many objects it stands for, when their names are yet to be generated."""
     minor: bool = attrs.field(default=False, kw_only=True)
     """It only records what we saw, or another finding tells of it, so `plan` leaves it out."""
+    stuck: bool = attrs.field(default=False, kw_only=True)
+    """A change cannot finish until somebody acts. An edit that brings this fails `plan`'s gate."""
+    reverts: bool = attrs.field(default=False, kw_only=True)
+    """Its effect returns to the last proven revision, so `plan`'s limits do not count it."""
     subject: Object | None = attrs.field(default=None, eq=False, repr=False, kw_only=True)
     """Of a write to come: the object whose plan it is part of."""
     progress: "Progress | None" = attrs.field(default=None, eq=False, kw_only=True)

@@ -7,6 +7,8 @@ import random
 
 import pytest
 
+from fakes.cluster.binaries import HELM_VERSIONS
+from fakes.cluster.helm import helm
 from reconciler.commands.plan.merging import fields, local, methods, openapi, server_side
 from reconciler.commands.plan.merging.methods import Method
 from reconciler.features.hetzner.kinds.views import POOLS
@@ -166,6 +168,39 @@ async def test_each_merge_is_the_real_one(plane, kube, crds, resource, styles):
             path = chosen.choice(list(choices))
             by_hand = nested({path: chosen.choice(choices[path])})
             await kube.patch(resource.kind, "x", by_hand, ref.key.namespace or None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("resource", [CONFIG_MAPS, POOLS], ids=str)
+async def test_each_upgrade_is_that_of_the_real_helm_3(plane, kube, crds, tmp_path, resource):
+    await crds("hetzner")
+    ref = Ref(resource, Key("default" if resource.namespaced else "", "x"))
+    where = resource.kind, "x", ref.key.namespace or None
+    if resource.custom:
+        schema = openapi.of_crd(await kube.get("CustomResourceDefinition", str(POOLS)), POOLS)
+    else:
+        schema = await openapi.of_built_in(Asker(plane), resource)
+    always, choices = KINDS[resource]
+    choices, chosen, base = choices | METADATA, random.Random(str(resource)), None
+    (tmp_path / "templates").mkdir()
+    (tmp_path / "Chart.yaml").write_text("{apiVersion: v2, name: x, version: 1.0.0}")
+
+    for _ in range(ROUNDS):
+        values = {p: chosen.choice(each) for p, each in choices.items() if chosen.random() < 0.7}
+        head = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata/name": "x"}
+        manifest = nested(head | always | values)
+        live = await kube.get(*where)
+        edit = local.Edit(ref=ref, schema=schema, live=live, manifest=manifest, base=base)
+        ours = edit.stored(edit.merged(Method("helm", "helm")), now())
+        (tmp_path / "templates/x.yaml").write_text(json.dumps(manifest))
+        arguments = ("upgrade", "--install", "--namespace=default", "x", tmp_path)
+        helm(*arguments, kubeconfig=plane.kubeconfig(), version=HELM_VERSIONS[1])
+        real = await kube.get(*where)
+        differing = list(fields.differences(essence(ref, ours), essence(ref, real)))
+        assert not (live and differing), (differing, base, manifest, live)
+        base = manifest
+        by_hand = nested({p: chosen.choice(choices[p]) for p in chosen.sample(list(choices), 3)})
+        await kube.patch(resource.kind, "x", by_hand, ref.key.namespace or None)
 
 
 def entry(manager, operation, *names, annotation=False):

@@ -10,7 +10,7 @@ from reconciler.commands.plan.comparison import compare
 from reconciler.commands.plan.edits import Action
 from reconciler.commands.plan.report import Report
 from reconciler.kube.kinds import NODES, PODS
-from reconciler.kube.objects import Key, Meta, Ref, metadata_view
+from reconciler.kube.objects import Key, Meta, Ref, Resource, metadata_view
 from reconciler.loop.findings import Effect, Finding, State, Summary
 
 NODE = Ref(NODES, Key("", "a"))
@@ -64,7 +64,7 @@ def report(*findings, **more):
     ],
 )
 def test_a_gate_opens_only_on_evidence(findings, limits, code):
-    assert gates.judge(report(*findings), gates.Gates(**limits))[0] == code
+    assert gates.judge(report(*findings), gates.Gates(**limits)).code == code
 
 
 def deleted(number, message="idle"):
@@ -105,3 +105,51 @@ def test_a_comment_fits_however_much_there_is_and_keeps_some_of_each_part():
     assert 50_000 < len(comment) < 60_000
     assert comment.startswith("### Plan: 300 to delete, 1 cleared.")
     assert all(part in comment for part in ("pinned", "1 Service", "more lines do not fit"))
+
+
+CLAIM = Ref(Resource("karpenter.sh/v1", "NodeClaim", "nodeclaims", False), Key("", "a"))
+ROLLED = attrs.evolve(REPLACED, object=CLAIM)
+REVERTED = attrs.evolve(ROLLED, reverts=True)
+GONE = attrs.evolve(ROLLED, effect=Effect.DELETE)
+NODE_GOES = attrs.evolve(GONE, object=NODE)
+STUCK = attrs.evolve(HELD, stuck=True)
+UNSEEN = attrs.evolve(UNKNOWN, reason="NotRendered")
+NONE = {"max_replacements": 0, "max_deletions": 0, "max_disruptions": 0}
+
+
+@pytest.mark.parametrize(
+    ("findings", "limits", "code"),
+    [
+        ([ROLLED, NODE_GOES], {"max_deletions": 0}, 1),
+        ([GONE, NODE_GOES], {"max_deletions": 0}, 3),
+        ([GONE, NODE_GOES], {"max_deletions": 1, "max_replacements": 0}, 1),
+        ([deleted(1)], {"max_deletions": 0}, 1),
+        ([deleted(1), REVERTED], NONE, 3),
+        ([REVERTED, NODE_GOES], NONE, 1),
+        ([GONE], NONE | {"approved": True}, 1),
+        ([STUCK], {}, 1),
+        ([STUCK], {"max_deletions": 9}, 3),
+        ([STUCK, REVERTED], NONE | {"approved": True}, 3),
+        ([HELD], {"fail_on": [State.HELD], "approved": True}, 3),
+        ([UNSEEN], NONE, 2),
+        ([UNSEEN], NONE | {"approved": True}, 1),
+        ([UNSEEN, UNKNOWN], NONE | {"approved": True}, 2),
+    ],
+)
+def test_a_gate_stops_harm_and_lets_a_revert_or_an_approval_through(findings, limits, code):
+    in_use = {CLAIM: NODE, deleted(1).object: deleted(1).object}
+    assert gates.judge(report(*findings, in_use=in_use), gates.Gates(**limits)).code == code
+
+
+def test_a_comment_says_why_an_edit_past_a_limit_passes():
+    rolled = report(ROLLED, in_use={CLAIM: NODE})
+    verdict = gates.judge(rolled, gates.Gates(max_replacements=0, approved=True))
+    comment = markdown.render(rolled, verdict.objections, verdict.excused)
+    assert "**Let through:** <code>approved: 1 replacements are more than 0" in comment
+
+
+def test_the_verdict_counts_a_server_once_with_all_that_goes_with_it():
+    claim = metadata_view(CLAIM.resource)(Meta("a"))
+    evicted = attrs.evolve(deleted(1), subject=claim)
+    found = report(GONE, NODE_GOES, evicted, deleted(2), in_use={CLAIM: NODE})
+    assert found.verdict() == "Plan: 2 to delete."

@@ -79,6 +79,13 @@ def test_values_and_keys_are_what_the_real_kubectl_makes_of_them():
     assert len(keys) > 2500
 
 
+@pytest.mark.parametrize("style", ["|", "|-", "|+", ">"])
+@pytest.mark.parametrize("end", ["", "\n", "\n\n", "\r\n", "\n  ", "\n    "])
+def test_a_block_scalar_that_ends_the_file_is_what_kubectl_reads(style, end):
+    text = f"{B_YAML}data:\n  k: {style}\n    token: one{end}"
+    assert read(text)[0].body["data"] == as_kubectl_reads(text)["data"]
+
+
 def usable_as_key(word):
     try:
         return bool(read(f"{B_YAML}x:\n  {word}: 1"))
@@ -120,6 +127,7 @@ def laughs(levels):
         (B_YAML + "x: !!int hunter2", "f:4: a value tagged !!int is not one"),
         (B_YAML.replace("name: b", "name: n"), "f:1: metadata.name is not text"),
         ('{"a": [' + "1," * 5_000_000 + "1]}", "f:1: over the limit of 5,000,000 values"),
+        ('{"a": "' + "{}" * 9 + '", "b": [' + "1," * 5_000_000 + "1]}", "f:1: over the limit"),
         (B_YAML + "x: &x [*x]", "f:4: an alias has no finished anchor"),
         (laughs(12), "f:8: over the limit of 5,000,000 values"),
         ("[" * 500 + "]" * 500, "f:1: nested deeper than 100"),

@@ -9,11 +9,16 @@ from reconciler.commands import output
 from reconciler.commands.plan import comparison, gates, inputs, markdown, secrets, text
 from reconciler.commands.plan.edits import Edits
 from reconciler.commands.plan.gates import Gates
+from reconciler.commands.plan.gitops import changes
+from reconciler.commands.plan.gitops.changes import Change
+from reconciler.commands.plan.gitops.cluster import Cluster
+from reconciler.commands.plan.gitops.ownership import Ownership
 from reconciler.commands.plan.inputs import Inputs
 from reconciler.commands.plan.merging import methods
 from reconciler.commands.plan.merging.merger import Merger, Where
 from reconciler.commands.plan.report import Report
 from reconciler.commands.plan.targets import Resolver
+from reconciler.commands.plan.tools import Applier, Tool
 from reconciler.commands.session import Session
 from reconciler.kube.kinds import SECRETS
 from reconciler.kube.manifests import BadManifest
@@ -23,7 +28,10 @@ from reconciler.loop.findings import Effect, Finding
 
 @attrs.frozen(kw_only=True)
 class Request:
-    paths: Sequence[str]
+    paths: Sequence[str] = ()
+    folder: str | None = None
+    """In a git repository, with `base_ref`, in place of `paths`."""
+    base_ref: str | None = None
     base_paths: Sequence[str] = ()
     recursive: bool = False
     namespace: str | None = None
@@ -36,28 +44,32 @@ class Request:
 
 async def run(session: Session, request: Request, limits: Gates, form: str) -> int:
     report = await make(session, request)
-    code, objections = gates.judge(report, limits)
+    verdict = gates.judge(report, limits)
     if form == "json":
         output.print_json(report.json())
     elif form == "markdown":
-        click.echo(markdown.render(report, objections))
+        click.echo(markdown.render(report, verdict.objections, verdict.excused))
     else:
         output.print_blocks(text.blocks(report, fold=output.on_terminal()))
-    for each in objections:
+    for each in (*verdict.excused, *verdict.objections):
         output.warn(each)
-    return code
+    return verdict.code
 
 
 async def make(session: Session, request: Request) -> Report:
-    given, base = _read(request, request.paths), _read(request, request.base_paths)
     namespace, selector = request.namespace or session.context_namespace, request.selector
+    change = await _change(session, request, namespace)
+    given, base = change.given, change.base
     resolver = Resolver(session, namespace)
     targets = resolver.sort(given, selector)
     if given.sources and not (targets.applied or targets.others):
         raise BadManifest(f"no object in the input has the labels {selector}")
-    removed = resolver.removed(base, given, selector)
+    await resolver.refuse_misspelt_kinds(targets.others, given)
+    removed = {ref: each.applier for ref, each in resolver.removed(base, given, selector).items()}
     if request.prune:
-        removed += await resolver.pruned(given, selector, targets)
+        pruned = await resolver.pruned(given, selector, targets)
+        removed |= dict.fromkeys(pruned, Applier(Tool.OTHER))
+    targets.others_removed = resolver.removed_unread(base, given)
     for warning in targets.warnings:
         output.warn(warning)
     new_secrets = dict(secrets.find(targets.others, namespace))
@@ -65,8 +77,11 @@ async def make(session: Session, request: Request) -> Report:
     report = Report(
         skipped=targets.skipped(()),
         skipped_folders=[str(each) for each in (*given.skipped_folders, *base.skipped_folders)],
+        remarks=list(change.notes),
     )
-    if not (targets.applied or removed or new_secrets or old_secrets):
+    unrendered = [each for each in change.unrendered if each.edit]
+    by_ownership = unrendered or change.now_pruning
+    if not (targets.applied or removed or new_secrets or old_secrets or by_ownership):
         return report
 
     await session.load()
@@ -75,9 +90,26 @@ async def make(session: Session, request: Request) -> Report:
     for feature in features.values():
         report.in_use |= feature.in_use()
     edits = Edits(session)
+    if by_ownership:
+        ownership, still_there = (
+            await Ownership.read(session, change),
+            resolver.named(given.sources),
+        )
+        removed |= {ref: by for ref, by in ownership.left_behind() if ref not in still_there}
+        judged = [(each, ownership.judge(each)) for each in unrendered]
+        edits.not_rendered(at_stake for _, at_stake in judged if at_stake)
+        report.remarks += (
+            f"{each.name} {each.edit}, and is not rendered: {each.why}. "
+            "It manages nothing that a feature acts on"
+            for each, at_stake in judged
+            if not at_stake
+        )
     merger = Merger(session.runtime.api, given, request.merge, request.method)
-    await edits.apply(targets.applied, resolver.named(base.sources), merger)
-    await edits.delete([ref for ref in dict.fromkeys(removed) if ref.resource != SECRETS])
+    idle = inputs.idle_appliers(base, given)
+    await edits.apply(targets.applied, resolver.named(base.sources), merger, idle)
+    await edits.delete(
+        {r: by for r, by in removed.items() if r.resource != SECRETS}, request.method
+    )
     still = dict(secrets.find(given.sources, namespace))
     used = edits.supply(new_secrets, old_secrets, (ref for ref in old_secrets if ref not in still))
     report.actions, report.skipped = edits.actions, targets.skipped(used)
@@ -91,6 +123,16 @@ async def make(session: Session, request: Request) -> Report:
         report.cleared += [(name, each) for each in found.ended]
         report.summaries += await feature.summaries(found)
     return report
+
+
+async def _change(session: Session, request: Request, namespace: str) -> Change:
+    api = session.runtime.api
+    if request.folder and request.base_ref:
+        return await changes.of_repository(
+            await Cluster.read(api), request.folder, request.base_ref
+        )
+    given, base = _read(request, request.paths), _read(request, request.base_paths)
+    return await changes.of_files(api, given, base, namespace)
 
 
 def _read(request: Request, paths: Sequence[str]) -> Inputs:

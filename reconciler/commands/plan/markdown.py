@@ -20,10 +20,11 @@ def code(foreign: str) -> str:
     return f"<code>{shown}</code>" if shown else ""
 
 
-def render(report: Report, objections: Sequence[str]) -> str:
+def render(report: Report, objections: Sequence[str], excused: Sequence[str] = ()) -> str:
     """The verdict comes first, so it is never what is cut."""
     lines = [f"### {report.verdict()}"]
     lines += (f"\n**Stopped:** {code(each)}" for each in objections)
+    lines += (f"\n**Let through:** {code(each)}" for each in excused)
     parts = [part for part in _parts(report) if part]
     room = MAX_CHARACTERS - _length(lines) - len(parts) * (len(_CUT) + 10) - 1
     # The smallest first, and each gets an even share of what is left, so none crowds out another.

@@ -7,7 +7,7 @@ import attrs
 
 from reconciler.commands import output
 from reconciler.commands.plan.edits import Action
-from reconciler.kube.kinds import NODES
+from reconciler.kube.kinds import NODES, PODS
 from reconciler.kube.objects import JSON, Ref
 from reconciler.loop.findings import Effect, Finding, State, Summary
 from reconciler.words import some
@@ -21,30 +21,47 @@ _NOT_ASKED = (
 )
 
 
+@attrs.frozen(kw_only=True)
+class Losses:
+    replacements: int
+    deletions: int
+    """Nodes that go with no successor."""
+    disruptions: int
+    """Both of those, and the deleted pods that are in use."""
+
+
 @attrs.define(kw_only=True)
 class Report:
     actions: Mapping[Ref, Action] = attrs.field(factory=dict)
     skipped: Counter[str] = attrs.field(factory=Counter)
     skipped_folders: list[str] = attrs.field(factory=list)
+    remarks: list[str] = attrs.field(factory=list)
+    """About what was not rendered or not read."""
     summaries: list[Summary] = attrs.field(factory=list)
     findings: Found = attrs.field(factory=list)
     cleared: Found = attrs.field(factory=list)
     in_use: dict[Ref, Ref] = attrs.field(factory=dict)
     """As `Feature.in_use` gave it before the edit."""
 
-    @property
-    def replacements(self) -> int:
-        return len({f.object for _, f in self.findings if f.effect is Effect.REPLACE})
-
-    @property
-    def disruptions(self) -> int:
+    def losses(self, *, reverts: bool = True) -> Losses:
+        """Without `reverts`, what returns to the last proven revision is left out."""
         going = {ref: 1 for ref, action in self.actions.items() if action.word == "deleted"}
-        for _, each in self.findings:
-            if each.object and each.effect in (Effect.REPLACE, Effect.DELETE):
-                going[each.object] = each.count
+        ending = [f for _, f in self.findings if f.effect in (Effect.REPLACE, Effect.DELETE)]
+        going |= {each.object: each.count for each in ending if each.object}
         nodes = {ref: ref for ref in going if ref.resource == NODES}
-        counted = nodes | self.in_use
-        return sum({counted[ref]: n for ref, n in going.items() if ref in counted}.values())
+        what = nodes | self.in_use  # A claim and its Node are one server.
+        replaced = {
+            what.get(f.object, f.object) for f in ending if f.object and f.effect is Effect.REPLACE
+        }
+        spared = {
+            what.get(f.object, f.object) for f in ending if f.object and f.reverts and not reverts
+        }
+        lost = {what[ref]: n for ref, n in going.items() if ref in what and what[ref] not in spared}
+        return Losses(
+            replacements=len(replaced - spared),
+            deletions=sum(n for r, n in lost.items() if r not in replaced and r.resource != PODS),
+            disruptions=sum(lost.values()),
+        )
 
     @property
     def unknown(self) -> int:
@@ -55,9 +72,10 @@ class Report:
             yield _NOT_ASKED
         if unsure := [str(ref) for ref, action in self.actions.items() if action.may_conflict]:
             yield (
-                f"Nothing shows how these are applied, and a server-side apply would be refused "
-                f"unless forced: {some(unsure)}"
+                f"Planned as `kubectl apply`. With `--server-side`, add `--force-conflicts`, "
+                f"since another writer has set what you change in {some(unsure)}"
             )
+        yield from self.remarks
         if self.skipped:
             kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(self.skipped.items()))
             yield f"Skipped, as no feature that is on reads them: {kinds}"
@@ -65,11 +83,18 @@ class Report:
             yield f"Not read without -R: {some(self.skipped_folders)}"
 
     def verdict(self) -> str:
+        going = {
+            ref
+            for _, f in self.findings
+            if f.object and f.effect in (Effect.REPLACE, Effect.DELETE)
+            if (ref := f.object) in self.in_use and ref.resource != PODS
+        }
+        nodes = {self.in_use[ref] for ref in going} - going
         # Objects whose names the server will generate share one name, and are told apart by count.
         distinct = {
             (f.effect, f if f.effect is Effect.CREATE else f.object): f.count
             for _, f in self.findings
-            if f.effect
+            if f.effect and not _goes_with_a_server(f, going, nodes)
         }
         effects: Counter[Effect] = Counter()
         for (effect, _), count in distinct.items():
@@ -78,8 +103,8 @@ class Report:
         others = Counter(finding.state for _, finding in self.findings if not finding.effect)
         parts += [f"{others[state]} {state}" for state in State if others[state]]
         parts += [f"{len(self.cleared)} cleared"] if self.cleared else []
-        if not parts and self.disruptions:
-            parts = [f"{self.disruptions} in use to delete"]
+        if not parts and (disruptions := self.losses().disruptions):
+            parts = [f"{disruptions} in use to delete"]
         return f"Plan: {', '.join(parts) or 'no effect'}."
 
     def json(self) -> JSON:
@@ -91,10 +116,17 @@ class Report:
             "notes": list(self.notes()),
             "findings": [output.finding_json(*each) for each in self.findings],
             "cleared": [output.finding_json(*each) for each in self.cleared],
-            "replacements": self.replacements,
-            "disruptions": self.disruptions,
+            **attrs.asdict(self.losses()),
             "unknown": self.unknown,
         }
+
+
+def _goes_with_a_server(finding: Finding, claims: set[Ref], nodes: set[Ref]) -> bool:
+    """Whether it is a step of a server's removal, such as an eviction, and not a server itself."""
+    owner = finding.subject.ref if finding.subject else None
+    if finding.object in claims:
+        return finding.effect is Effect.UPDATE
+    return finding.object in nodes or (owner in claims and finding.effect is not Effect.CREATE)
 
 
 def _named(ref: Ref) -> JSON:
@@ -105,6 +137,7 @@ def _action(action: Action) -> JSON:
     method = action.method
     return {
         "action": action.word,
+        "because": action.because or None,
         "merge": method and ("local" if action.local_because else "server"),
         "apply": method and method.style,
         "fieldManager": (method and method.manager) or None,

@@ -26,9 +26,11 @@ def find(sources: Iterable[Source], namespace: str) -> Iterator[tuple[Ref, Sourc
 
 
 def is_encrypted(source: Source) -> bool:
-    """By SOPS, or as one of the stand-ins."""
-    return (source.group, source.kind) in _STAND_INS or (
-        b"ENC[" in source.json and (source.kind == SECRETS.kind or "sops" in source.body)
+    """By SOPS, as one of the stand-ins, or by a variable that Flux takes from a Secret."""
+    return (
+        bool(source.hidden)
+        or (source.group, source.kind) in _STAND_INS
+        or (b"ENC[" in source.json and (source.kind == SECRETS.kind or "sops" in source.body))
     )
 
 

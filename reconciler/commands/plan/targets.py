@@ -1,5 +1,6 @@
 """Which objects of the cluster the input applies, and which it deletes."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -7,26 +8,23 @@ from contextlib import suppress
 import attrs
 import msgspec
 
+from reconciler.commands.plan.gitops.names import Name
 from reconciler.commands.plan.inputs import Inputs, Source
 from reconciler.commands.plan.merging import methods
 from reconciler.commands.session import Session
 from reconciler.kube import errors
 from reconciler.kube.client import Scope
-from reconciler.kube.kinds import CRDS, NAMESPACES, SECRETS
+from reconciler.kube.kinds import CONFIG_MAPS, CRDS, NAMESPACES, NODES, SECRETS
 from reconciler.kube.manifests import BadManifest
-from reconciler.kube.objects import JSON, Key, Ref, Resource
+from reconciler.kube.objects import JSON, PREFIX, Key, Ref, Resource
 from reconciler.kube.selectors import Selector
 from reconciler.settings import namespace_name, object_name
 from reconciler.words import some
 
 # No feature need watch these for their deletion to take its objects away.
 _CONTAINERS = (NAMESPACES, CRDS)
-# What tells Flux, Argo CD and Helm to leave an object that has left the files.
-_KEEP = {
-    "kustomize.toolkit.fluxcd.io/prune": "disabled",
-    "argocd.argoproj.io/sync-options": "Prune=false",
-    "helm.sh/resource-policy": "keep",
-}
+# In place of the five characters that the server adds to a `generateName`.
+_GENERATED = "xxxxx"
 
 
 @attrs.define
@@ -34,10 +32,12 @@ class Targets:
     applied: dict[Ref, Source] = attrs.field(factory=dict)
     others: list[Source] = attrs.field(factory=list)
     """The objects that no feature watches."""
+    others_removed: list[Source] = attrs.field(factory=list)
     warnings: list[str] = attrs.field(factory=list)
 
     def skipped(self, used: Iterable[Source]) -> Counter[str]:
-        return Counter(each.kind for each in self.others) - Counter(each.kind for each in used)
+        unread = (e for e in (*self.others, *self.others_removed) if not Name.of(e).applies)
+        return Counter(each.kind for each in unread) - Counter(each.kind for each in used)
 
 
 class Resolver:
@@ -58,10 +58,25 @@ class Resolver:
                     advice = "it is not built; plan the output of `kustomize build` instead"
                     found.warnings.append(f"{source.where}: {advice}")
                 continue
-            if earlier := found.applied.get(ref):
+            if source.name and (earlier := found.applied.get(ref)):
                 found.warnings.append(f"{source.where}: {ref} overrides the one in {earlier.where}")
             found.applied[ref] = source
         return found
+
+    async def refuse_misspelt_kinds(self, others: Iterable[Source], inputs: Inputs) -> None:
+        """Refuse a kind in one of our API groups that neither the cluster nor the input defines."""
+        ours = {each.group for each in self._watched if each.custom}
+        suspects = {(e.api_version, e.kind): e for e in others if e.group.lower() in ours}
+        for (api_version, kind), source in suspects.items():
+            if not re.fullmatch(r"[a-z0-9.-]+/[a-z0-9]+", api_version):
+                raise BadManifest(f"{source.where}: {api_version!r} is no apiVersion")
+            known = set(_defined_kinds(inputs, source.group))
+            with suppress(errors.KindAbsent, errors.NotFound):
+                served = (await self._api.ask(f"/apis/{api_version}"))["resources"]
+                known |= {each["kind"] for each in served}
+            if kind not in known:
+                hint = f"; it has {some(sorted(known))}" if known else ""
+                raise BadManifest(f"{source.where}: {api_version} has no kind {kind!r}{hint}")
 
     def named(self, sources: Iterable[Source]) -> dict[Ref, Source]:
         """Those whose deletion could matter. One that could never have been applied is left out."""
@@ -73,10 +88,15 @@ class Resolver:
                     found[ref] = source
         return found
 
-    def removed(self, base: Inputs, inputs: Inputs, selector: Selector) -> list[Ref]:
+    def removed(self, base: Inputs, inputs: Inputs, selector: Selector) -> dict[Ref, Source]:
         """What the previous revision has and this one lacks."""
         still = self.named(inputs.sources)
-        return [ref for ref in self.named(_selected(base, selector)) if ref not in still]
+        return {r: s for r, s in self.named(_selected(base, selector)).items() if r not in still}
+
+    def removed_unread(self, base: Inputs, inputs: Inputs) -> list[Source]:
+        """The same, of the objects whose deletion cannot matter."""
+        spoken_for = {*map(Name.of, (*inputs.sources, *self.named(base.sources).values()))}
+        return [each for each in base.sources if Name.of(each) not in spoken_for]
 
     async def pruned(self, inputs: Inputs, selector: Selector, targets: Targets) -> list[Ref]:
         """What `kubectl apply --prune` would delete, if its allowlist had every kind."""
@@ -108,7 +128,7 @@ class Resolver:
             expected = f"apiVersion {resource.api_version} and kind {resource.kind}"
             raise BadManifest(f"{source.where}: expected {expected}")
         try:
-            name = object_name(source.name)
+            name = object_name(_name(source))
             within = namespace_name(source.namespace or self.namespace)
         except ValueError as accepted:
             given = Key(source.namespace, source.name)
@@ -116,9 +136,25 @@ class Resolver:
         return Ref(resource, Key(within if resource.namespaced else "", name))
 
 
-def is_kept(live: JSON) -> bool:
-    marks = live["metadata"].get("labels", {}) | live["metadata"].get("annotations", {})
-    return any(value in marks.get(key, "") for key, value in _KEEP.items())
+def is_acted_on(resource: Resource, metadata: JSON) -> bool:
+    """Whether a watched object tells a feature what to do, unlike a pod that it only looks at."""
+    if resource.custom or resource in (NODES, CONFIG_MAPS):
+        return True
+    marks = (metadata.get(part) for part in ("labels", "annotations", "finalizers"))
+    keys = (key for each in marks if isinstance(each, dict | list) for key in each)
+    return any(str(key).startswith(PREFIX) for key in keys)
+
+
+def _name(source: Source) -> str:
+    prefix = not source.name and source.body["metadata"].get("generateName")
+    return f"{prefix}{_GENERATED}" if prefix else source.name
+
+
+def _defined_kinds(inputs: Inputs, group: str) -> Iterator[str]:
+    for source in inputs.sources:
+        if source.kind == CRDS.kind and source.name.partition(".")[2] == group:
+            with suppress(KeyError, TypeError):
+                yield str(source.body["spec"]["names"]["kind"])
 
 
 def _selected(inputs: Inputs, selector: Selector) -> Iterator[Source]:

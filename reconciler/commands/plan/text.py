@@ -38,7 +38,7 @@ def objects(report: Report, *, fold: bool) -> Iterator[tuple[str, str]]:
 
 def _outcome(action: Action) -> str:
     if action.method is None:
-        return action.word
+        return f"{action.word} ({action.because})" if action.because else action.word
     how = f"merged locally: {action.local_because}" if action.local_because else "server dry run"
     return f"{action.word} ({action.method}; {how})"
 

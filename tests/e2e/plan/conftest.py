@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from fakes.hetzner.fleet import Fleet
-from tests.e2e.hetzner.builders import QUICK
+from tests.e2e.hetzner.builders import QUICK, inherit
 from tests.e2e.plan import forked
 from tests.e2e.viewer import stored_by_viewer, viewer_token
 
@@ -52,6 +52,17 @@ async def fleet(kube, kubelet, crds):
     async with Fleet(kube, kubelet) as fleet:
         fleet.api.rate_limit = fleet.api.remaining = 1_000_000
         yield fleet
+
+
+async def inherit_owned(fleet, count):
+    """Give the pool nodes that have no public IPv4, and that go with it."""
+    await inherit(fleet, count, ipv4=False)
+    pool = await fleet.kube.get("NodePool", "workers")
+    owner = {key: pool[key] for key in ("apiVersion", "kind")}
+    owner |= {key: pool["metadata"][key] for key in ("name", "uid")}
+    for claim in await fleet.kube.list("NodeClaim"):
+        change = {"metadata": {"ownerReferences": [owner]}}
+        await fleet.kube.patch("NodeClaim", claim["metadata"]["name"], change)
 
 
 @pytest.fixture

@@ -121,7 +121,7 @@ async def test_deleting_shows_the_pods_that_go_and_counts_those_in_use(
 
 async def test_deleting_a_pool_takes_its_nodes_and_a_class_stops_it(fleet, start, repository):
     node_class, pool = fleet.node_class(), fleet.node_pool(replicas=2)
-    repository.apply([node_class, pool])
+    repository.apply([node_class, pool], "--server-side", "--field-manager=kustomize-controller")
     await start()
     await settled(fleet, 2)
     plan = await repository.json([node_class], base=[node_class, pool])
@@ -133,7 +133,7 @@ async def test_deleting_a_pool_takes_its_nodes_and_a_class_stops_it(fleet, start
     ]
 
     pool["metadata"]["annotations"] = {"kustomize.toolkit.fluxcd.io/prune": "disabled"}
-    repository.apply([pool])
+    repository.apply([pool], "--server-side", "--field-manager=kustomize-controller")
     plan = await repository.json([node_class], base=[node_class, pool])
     assert (actions(plan)["workers"], plan["findings"]) == ("kept", [])
 

@@ -19,6 +19,20 @@ STYLES = {
     "flux": [["--server-side", "--field-manager=kustomize-controller", "--force-conflicts"]],
 }
 STYLES["mixed"] = [*STYLES["client"], ["--server-side", "--force-conflicts"]]
+FLUX = "kustomize.toolkit.fluxcd.io/"
+MARKS = [
+    (FLUX + "prune", "Disabled"),
+    (FLUX + "reconcile", "disabled"),
+    (FLUX + "ssa", "ignore"),
+    (FLUX + "ssa", "IfNotPresent"),
+    ("argocd.argoproj.io/sync-options", "Prune=false"),
+    ("helm.sh/resource-policy", "keep"),
+]
+STYLES["argo"] = [["--server-side", "--field-manager=argocd-controller", "--force-conflicts"]]
+# kubectl stands in for the tools, so these say which marks make each leave an object alone.
+IGNORED_BY = {"flux": MARKS[1:3]}
+CREATED_ONCE_BY = {"flux": MARKS[3:4]}
+KEPT_BY = {"flux": MARKS[:3], "argo": MARKS[4:5]}
 LASTING = ("invalid", "refused", "held", "paused", "warning")
 
 
@@ -39,6 +53,7 @@ class Trial:
         self.world, self.service, self.style, self.folder = world, service, style, folder
         self.kube, self.plane = world.kube, world.kube.plane
         self.chosen = random.Random(f"{type(world).__name__} {style} {world.seed}")
+        self.marking = random.Random(f"marks {type(world).__name__} {style} {world.seed}")
         self.tally, self.unknowns = Counter(), Counter()
         self.not_compared = 0
         self.repository = {name_of(each): each for each in world.initial()}
@@ -84,7 +99,9 @@ class Trial:
         if any(each["kind"] != "Secret" for each in unknown):
             self.tally["unknown"] += 1
             self.not_compared += 1
-        elif plan and "conflict" in refusal and any("unless forced" in n for n in plan["notes"]):
+        elif (
+            plan and "conflict" in refusal and any("--force-conflicts" in n for n in plan["notes"])
+        ):
             self.tally["not asked"] += 1
         elif refusal and plan:
             assert self.world.only_the_server_knows(refusal), f"{story}\nkubectl: {refusal}"
@@ -95,8 +112,7 @@ class Trial:
             assert "Traceback" not in result.stderr, story
             self.tally["refused"] += 1
         else:
-            direct = self.repository.keys() ^ edited.keys()
-            real = self.world.effects(before, applied, after, direct)
+            real = self.world.effects(before, applied, after, self.direct)
             self.compare(plan, real, standing, after.keys() & before.keys() | edited.keys(), story)
             self.tally["unknown" if unknown else "effects" if result.code else "no effect"] += 1
         self.repository = self.repository if refusal else edited
@@ -107,7 +123,34 @@ class Trial:
             edited = copy.deepcopy(self.repository)
             told = self.world.edit(edited, self.chosen)
             if edited and edited != self.repository:
+                told += self.mark(edited)
                 return edited, told
+
+    def mark(self, edited):
+        """Now and then, give any tool's mark to an object, or take all of them off it."""
+        changed = [name for name, each in edited.items() if each != self.repository.get(name)]
+        name = self.marking.choice(
+            changed if changed and self.marking.random() < 0.5 else [*edited]
+        )
+        # The plan reads no Secret, so it does not know who applies one.
+        if self.marking.random() < 0.5 or name[0] == "Secret":
+            return ""
+        metadata, keys = edited[name]["metadata"], dict(MARKS)
+        others = {k: v for k, v in metadata.get("annotations", {}).items() if k not in keys}
+        marks = dict(self.marking.sample(MARKS, self.marking.randrange(3)))
+        metadata["annotations"] = others | marks
+        if not metadata["annotations"]:
+            del metadata["annotations"]
+        return f", and {name} gets the marks {marks}"
+
+    def has(self, obj, marks_by_style):
+        found = obj["metadata"].get("annotations", {}).items() if obj else ()
+        return any(each in found for each in marks_by_style.get(self.style, ()))
+
+    async def is_applied(self, name, obj):
+        live = await self.kube.get(name[0], name[2], name[1])
+        ignored = self.has(obj, IGNORED_BY) or self.has(live, IGNORED_BY)
+        return not (ignored or (live and self.has(obj, CREATED_ONCE_BY)))
 
     async def plan(self, edited, role, flags):
         for name, objects in (("base", self.repository), ("new", edited)):
@@ -123,12 +166,22 @@ class Trial:
 
     async def apply(self, objects, flags):
         """Returns what kubectl says if it refuses."""
-        text = yaml.safe_dump_all(objects.values())
-        gone = [self.repository[name] for name in self.repository.keys() - objects.keys()]
+        applied = {name: e for name, e in objects.items() if await self.is_applied(name, e)}
+        live = {
+            n: await self.kube.get(n[0], n[2], n[1])
+            for n in objects.keys() ^ self.repository.keys()
+        }
+        left = self.repository.keys() - objects.keys()
+        gone = [self.repository[name] for name in left if not self.has(live[name], KEPT_BY)]
+        self.tally["left by a mark"] += len(objects) - len(applied) + len(left) - len(gone)
+        self.direct = {name for name in live if name in applied and not live[name]} | {
+            *map(name_of, gone)
+        }
         try:
-            await asyncio.to_thread(self.plane.kubectl, "apply", "-f", "-", *flags, stdin=text)
+            if text := yaml.safe_dump_all(applied.values()):
+                await asyncio.to_thread(self.plane.kubectl, "apply", "-f", "-", *flags, stdin=text)
         except RuntimeError as refusal:
-            for kind, namespace, name in objects.keys() - self.repository.keys():
+            for kind, namespace, name in self.direct - left:
                 await self.kube.delete(kind, name, namespace)
             return str(refusal)
         if gone:

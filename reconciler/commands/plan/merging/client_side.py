@@ -1,4 +1,4 @@
-"""The three-way merge of a client-side `kubectl apply`, which Helm 3 makes too."""
+"""The three-way merge of a client-side `kubectl apply`, and the two-way one of Helm 3."""
 
 from typing import Any
 
@@ -31,6 +31,20 @@ def merge(schema: JSON, last: Any, live: Any, new: Any) -> Any:
 def _keyed(items: Any, key: str | None) -> JSON:
     listed = items if isinstance(items, list) else ()
     return {str(each.get(key) if isinstance(each, dict) else each): each for each in listed}
+
+
+def two_way(last: JSON, live: JSON, new: JSON) -> JSON:
+    """Helm 3's, for a custom resource: an edit by hand stays until the manifest changes there."""
+    return dict(patched(live, patch(last, new)))
+
+
+def patched(live: Any, change: Any) -> Any:
+    """With a JSON merge patch applied."""
+    if not isinstance(change, dict):
+        return change
+    live = live if isinstance(live, dict) else {}
+    changed = {k: patched(live.get(k), v) for k, v in change.items() if v is not None}
+    return {k: v for k, v in live.items() if k not in change} | changed
 
 
 def patch(live: Any, wanted: Any) -> Any:

@@ -67,6 +67,10 @@ def union(sets: Iterable[FieldSet]) -> FieldSet:
     return {part: union(inner) for part, inner in branches.items()}
 
 
+def of(schema: JSON, value: Any) -> FieldSet:
+    return {p: of(schema_of(schema, p), v) for p, v in (parts(schema, value) or {}).items()}
+
+
 def extract(schema: JSON, value: Any, owned: FieldSet) -> Any:
     """What a manifest would have held, to give its manager these fields."""
     if (found := parts(schema, value)) is None:

@@ -69,7 +69,9 @@ class Edit:
         for name in ("labels", "annotations"):
             stored = self.live["metadata"].get(name, {}) if self.live else {}
             tracking = {k: v for k, v in stored.items() if k.startswith(_TRACKING)}
-            if tracking and method.style != "client-side" and _is_mapping(metadata, name):
+            if method.style == "client-side":
+                tracking = {k: v for k, v in tracking.items() if k.startswith("argocd.")}
+            if tracking and _is_mapping(metadata, name):
                 metadata[name] = tracking | metadata.get(name, {})
         # For a new object we cannot tell, and must not refuse what a server-side apply could send.
         if method.style == "client-side" and (self.live or not method.inferred):
@@ -104,12 +106,17 @@ class Edit:
             last = methods.last_applied(live) or {}
         elif method.style == "helm" and self.base:
             last = self.base
+        elif method.style == "put":
+            last = live
         else:
             last = fields.extract(self.schema, live, own) if everyone else live
         metadata = last["metadata"] if isinstance(last.get("metadata"), dict) else {}
         last = configuration(self.ref, last | {"metadata": metadata})
         # Each tool sends annotations of its own, so that map as a whole is never removed.
         sent["metadata"].setdefault("annotations", {})
+        if method.style == "helm" and self.ref.resource.custom:
+            sent["metadata"].setdefault("labels", {})
+            return client_side.two_way(last, live, sent)
         return dict(client_side.merge(self.schema, last, live, sent))
 
     def stored(self, merged: JSON, now: datetime) -> JSON:
@@ -118,7 +125,7 @@ class Edit:
         metadata = after["metadata"] = dict(after["metadata"])
         if self.live is None:
             metadata |= {"uid": str(uuid.uuid4()), "creationTimestamp": timestamp(now)}
-        if _content(after) != _content(self.live or {}):
+        if content(after) != content(self.live or {}):
             metadata["generation"] = metadata.get("generation", 0) + 1
         return after
 
@@ -137,6 +144,17 @@ class Edit:
             if first.style == "helm":  # A label or an annotation that was added by hand stays.
                 undone["metadata"] = self.merged(first)["metadata"]
             yield f"{first} undoing an edit by kubectl", undone
+        if first.style == "helm" and not self.base and self.live and self.ref.resource.custom:
+            # Where somebody else has set a field since, we cannot see what Helm last sent.
+            edited = fields.union(o.fields for o in methods.owners(self.live) if o.by_hand)
+            sent = self.sent(first)
+            if theirs := fields.extract(self.schema, sent, edited):
+                now = fields.extract(self.schema, self.live, edited)
+                now = fields.extract(self.schema, now, fields.of(self.schema, theirs))
+                yield (
+                    "Helm leaving an edit by hand",
+                    client_side.two_way({}, self.merged(first), now),
+                )
 
     def conflicts(self, method: Method) -> Iterator[str]:
         if method.style != "server-side" or (live := self.live) is None:
@@ -162,5 +180,5 @@ def _is_mapping(metadata: JSON, name: str) -> bool:
     return isinstance(metadata.get(name, {}), dict)
 
 
-def _content(obj: JSON) -> JSON:
+def content(obj: JSON) -> JSON:
     return {name: value for name, value in obj.items() if name not in ("metadata", "status")}

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import attrs
 
 from reconciler.commands import access
+from reconciler.commands.plan import tools
 from reconciler.commands.plan.inputs import Inputs, Source
 from reconciler.commands.plan.merging import (
     client_side,
@@ -41,6 +42,10 @@ class _Refused(Exception):
     """The apply would fail."""
 
 
+class _RefusedByServer(_Refused):
+    """By a rule that the schema does not show, such as that a field is immutable."""
+
+
 class _CannotAsk(Exception):
     """A dry run would say nothing about the apply."""
 
@@ -49,6 +54,20 @@ class Doubt(NamedTuple):
     cause: str
     result: JSON
     """What would be stored instead."""
+
+
+class Ignored(NamedTuple):
+    """Its tool does not apply it."""
+
+    mark: str
+    live: JSON | None
+
+
+class Recreated(NamedTuple):
+    """Its tool deletes it and creates it again."""
+
+    mark: str
+    live: JSON
 
 
 @attrs.frozen(kw_only=True)
@@ -67,6 +86,8 @@ class Merged:
     """The mappings over which a server-side apply may fail, where no dry run has shown it."""
     may_conflict: bool
     """Nothing shows how it is applied, and a server-side apply would have to be forced."""
+    forced_by: str = ""
+    """The mark that has it re-created if the server, which we could not ask, refuses the edit."""
 
 
 class Merger:
@@ -78,26 +99,42 @@ class Merger:
         self._method = method
         self._answers: dict[Hashable, asyncio.Task[Any]] = {}
 
-    async def merge(self, ref: Ref, source: Source, base: Source | None) -> Merged:
+    async def merge(
+        self, ref: Ref, source: Source, base: Source | None
+    ) -> Merged | Ignored | Recreated:
         """Raises `BadManifest` if the apply would be refused."""
         try:
             if len(source.json) > _MAX_BYTES:
                 raise _Refused("it is larger than the 3 MiB that the API server takes")
-            live = await self._api.get_json(*ref)
+            manifest, live = source.body, await self._api.get_json(*ref)
+            appliers = [source.applier] if source.applier else tools.infer(live, self._method)
+            if all(marks := [each.ignores(manifest, live) for each in appliers]):
+                return Ignored(marks[0], live)
+            if live and (mark := max(each.recreates(manifest, live) for each in appliers)):
+                return Recreated(mark, live)
+            forced_by = max(each.forces(manifest, live) for each in appliers) if live else ""
+            told = appliers[0].method(manifest, live) if len(appliers) == 1 else None
             schema, changes = await self._once(ref.resource, lambda: self._schema(ref.resource))
             edit = Edit(
-                ref=ref, schema=schema, live=live, manifest=source.body, base=base and base.body
+                ref=ref, schema=schema, live=live, manifest=manifest, base=base and base.body
             )
-            return await self._merge(edit, "its CRD changes in the same input" if changes else "")
+            hindrance = "its CRD changes in the same input" if changes else ""
+            try:
+                merged = await self._merge(edit, self._method or told, hindrance)
+            except _RefusedByServer:
+                if live and forced_by:
+                    return Recreated(forced_by, live)
+                raise
+            return attrs.evolve(merged, forced_by=forced_by) if merged.local_because else merged
         except _Refused as cause:
             raise BadManifest(f"{source.where}: {ref}: {cause}") from None
 
-    async def _merge(self, edit: Edit, hindrance: str) -> Merged:
+    async def _merge(self, edit: Edit, known: Method | None, hindrance: str) -> Merged:
         schema, wanted = edit.schema, local.configuration(edit.ref, edit.manifest)
         # Before 1.25 the server drops these in silence, and it is kubectl that refuses them.
         if unknown := list(validation.unknown_fields(schema, wanted)):
             raise _Refused(some(unknown))
-        possible = [self._method] if self._method else methods.infer(schema, edit.live, wanted)
+        possible = [known] if known else methods.infer(schema, edit.live, wanted)
         method, at = possible[0], now()
         merged = edit.merged(method)
         result = worked_out = edit.stored(merged, at)
@@ -154,8 +191,9 @@ class Merger:
             if isinstance(error, errors.Forbidden) and (needed := self._needed(error.message)):
                 raise _CannotAsk(f"{needed} is in the same input") from None
             # The server may quote the whole object, with its user data.
-            refused = validation.objections(edit.schema, edit.stored(merged, now()), live)
-            raise _Refused(some(refused) or clipped(_OBJECT.sub("...", error.message))) from None
+            if refused := validation.objections(edit.schema, edit.stored(merged, now()), live):
+                raise _Refused(some(refused)) from None
+            raise _RefusedByServer(clipped(_OBJECT.sub("...", error.message))) from None
 
     def _needed(self, refusal: str) -> str:
         given = (each for each in self._inputs.sources if each.kind in _PREREQUISITES)
@@ -168,7 +206,7 @@ class Merger:
         except errors.Forbidden:
             return
         except errors.NotFound:
-            if self._inputs.find(NAMESPACES, name):
+            if self._inputs.find(NAMESPACES, name) or name in self._inputs.created_namespaces:
                 raise _CannotAsk("its namespace is in the same input") from None
             raise _Refused("its namespace is in neither the cluster nor the input") from None
         if "deletionTimestamp" in found["metadata"]:

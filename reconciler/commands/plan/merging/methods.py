@@ -10,17 +10,18 @@ from reconciler.kube.managed_fields import OURS
 from reconciler.kube.objects import JSON, LAST_APPLIED
 
 FLUX = "kustomize-controller"
+ARGO = "argocd-controller"
+HELM = ("helm", "helm-controller")
 KUBECTL = "kubectl"
 """kubectl's field manager for a server-side apply."""
-_FORCING = (FLUX, "helm-controller", "argocd-controller")
-_HELM = ("helm", "helm-controller")
+_FORCING = (FLUX, "helm-controller", ARGO)
 # They write to objects, but never from the files in a repository.
 _CONTROLLERS = (OURS, "hypervisor", "karpenter", "kubelet", "kube-", "kubectl-last-applied")
 
 
 class Method(NamedTuple):
-    style: Literal["client-side", "server-side", "helm", "replace"]
-    """`replace` stands for a tool that we do not know, which may remove what it set."""
+    style: Literal["client-side", "server-side", "helm", "put", "replace"]
+    """`put` sends the whole object. `replace` is an unknown tool, which may remove what it set."""
     manager: str = ""
     force: bool | None = False
     """Whether a server-side apply overrides other managers; None if that is not known."""
@@ -31,6 +32,7 @@ class Method(NamedTuple):
             "client-side": "client-side apply",
             "server-side": f"server-side apply by {self.manager}",
             "helm": "Helm",
+            "put": "kubectl replace",
             "replace": f"a replacement by {self.manager or 'its creator'}",
         }[self.style]
 
@@ -41,6 +43,10 @@ class Owner(NamedTuple):
     manager: str
     applies: bool
     fields: FieldSet
+
+    @property
+    def by_hand(self) -> bool:
+        return self.manager not in HELM and not self.manager.startswith(_CONTROLLERS)
 
     @property
     def applies_client_side(self) -> bool:
@@ -74,7 +80,13 @@ def _method_of(owner: Owner) -> Method | None:
         return Method("server-side", owner.manager, owner.manager in _FORCING or None, True)
     if owner.applies_client_side:
         return Method("client-side", inferred=True)
-    return Method("helm", owner.manager, inferred=True) if owner.manager in _HELM else None
+    return Method("helm", owner.manager, inferred=True) if owner.manager in HELM else None
+
+
+def appliers(live: JSON) -> list[str]:
+    """The managers that wrote it from a manifest."""
+    # Argo CD's `Replace=true` leaves the record of an ordinary write.
+    return [each.manager for each in owners(live) if _method_of(each) or each.manager == ARGO]
 
 
 def is_applied(live: JSON) -> bool:
