@@ -4,7 +4,7 @@ from fakes.cluster.install import MANIFESTS, create_namespace
 from fakes.demo.stage import Stage
 from fakes.waiting import eventually
 
-TITLE = "Policy hold: a deleted NetworkPolicy stays in force until its pods have stopped"
+TITLE = "Policy hold: a deleted NetworkPolicy's rules last until its pods have stopped"
 
 _NAMESPACE, _POLICY = "payments", "api-egress"
 
@@ -18,8 +18,13 @@ async def play(stage: Stage) -> None:
     async def finalizers() -> list[str]:
         return (await kube.get("NetworkPolicy", _POLICY, _NAMESPACE))["metadata"]["finalizers"]
 
-    async def event(reason: str) -> str:
-        return (await eventually(lambda: kube.events(_NAMESPACE, reason=reason)))[0]["message"]
+    async def handed_over() -> str | None:
+        names = [each["metadata"]["name"] for each in await kube.list("NetworkPolicy", _NAMESPACE)]
+        return None if _POLICY in names else names[0]
+
+    async def event(name: str, reason: str) -> str:
+        found = await eventually(lambda: kube.events(_NAMESPACE, name=name, reason=reason))
+        return found[0]["message"]
 
     stage.edit("kubectl apply -f manifests/examples/policy-hold.yaml")
     for obj in yaml.safe_load_all((MANIFESTS / "examples" / "policy-hold.yaml").read_text()):
@@ -33,7 +38,8 @@ async def play(stage: Stage) -> None:
         stage.edit(f"kubectl -n {_NAMESPACE} delete pod/api networkpolicy/{_POLICY}")
         await kube.delete("Pod", "api", _NAMESPACE)
         await kube.delete("NetworkPolicy", _POLICY, _NAMESPACE)
-        stage.reply(f"{_POLICY}: {await event('PolicyHeld')}")
+        stand_in = await eventually(handed_over)
+        stage.reply(f"{stand_in}: {await event(stand_in, 'PolicyHeld')}")
     stage.edit("the pod ends")
-    stage.reply(f"{_POLICY}: {await event('PolicyReleased')}")
+    stage.reply(f"{stand_in}: {await event(stand_in, 'PolicyReleased')}")
     stage.reply(f"{_NAMESPACE} has {len(await kube.list('NetworkPolicy', _NAMESPACE))} policies")

@@ -55,6 +55,7 @@ hypervisors:
 # docs/policy-hold.md
 policyHold:
   enabled: false
+  # namespaceSelector: reconciler.internal/hold-until-drained!=false
   # settle: 10s
   # overdue: 30s
   # cap: 10m

@@ -71,9 +71,11 @@ async def _release(api: Client, name: str, *, dry_run: bool, detach: bool) -> bo
             break
         for mark, undo in ours:
             try:
-                await api.patch(
+                undone = await api.patch(
                     mark.object, undo, subresource=mark.subresource, even_if_paused=True
                 )
+                if mark.then_delete:
+                    await api.delete(undone)
             except errors.Stale:
                 continue
             except errors.ApiError as error:

@@ -45,6 +45,8 @@ class Mark:
     subresource: str = ""
     last: bool = False
     """It may be removed only once all of the feature's other marks have gone."""
+    then_delete: bool = False
+    """The whole object is ours, and is deleted after `undo`."""
 
 
 @attrs.frozen

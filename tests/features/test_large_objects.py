@@ -102,18 +102,19 @@ def test_a_policys_selector_over_many_pods(seed, size):
     policy, limits = msgspec.convert(body, Policy), read(HoldSettings, {})
     pods = [Pod(Meta(f"p{n}", labels={"app": "web"}), PodSpec("node")) for n in range(5000)]
     with brief():
-        holding = list(holders.holders(holders.candidates(policy, pods), NOW, NOW, limits))
+        candidates = holders.candidates(holders.selectors(policy, {}), pods)
+        holding = list(holders.holders(candidates, NOW, NOW, limits))
         seen = policy_hold.Snapshot(
             policy=policy,
             namespace=None,
             own_namespace="x",
-            limits=limits,
+            settings=limits,
             now=NOW,
             holders=holding,
         )
         found = policy_hold.decide(seen).render()
     assert len(holding) == len(pods)
-    assert_readable(found, 1)
+    assert_readable(found, 3)
 
 
 @SEEDS

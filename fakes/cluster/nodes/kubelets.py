@@ -14,6 +14,7 @@ import json
 import os
 import shutil
 import string
+import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -96,6 +97,15 @@ class Kubelets:
     async def remove_node(self, name: str) -> None:
         self._power_off(name)
         await self._kube.delete("Node", name)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._machines)
+
+    def nft(self, name: str, script: str) -> None:
+        """Run an nft(8) script in a node's network namespace."""
+        enter = ["nsenter", f"--net=/run/netns/{self._machines[name].link}"]
+        subprocess.run([*enter, "nft", "--file", "-"], input=script, text=True, check=True)
 
     def logs(self) -> dict[str, str]:
         """The last lines of each running node's kubelet and containers."""

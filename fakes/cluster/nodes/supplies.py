@@ -48,7 +48,9 @@ _KEPT_IMAGES = 2
 
 
 def missing() -> list[str]:
-    return namespaces.missing_programs({"mmdebstrap": "mmdebstrap", "tmux": "tmux"})
+    return namespaces.missing_programs(
+        {"mmdebstrap": "mmdebstrap", "nft": "nftables", "tmux": "tmux"}
+    )
 
 
 def search_path() -> str:

@@ -1,6 +1,6 @@
 {{/*
 `reconciler release`, after Helm has deleted the service and its rights. The Job brings rights of
-its own: what the enabled features may read and patch.
+its own: what the enabled features may read and patch, and the deletion of stand-in policies.
 */}}
 {{- define "reconciler.hook" -}}
 annotations:
@@ -32,6 +32,12 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list]
+  {{- if .Values.policyHold.enabled }}
+  # To delete stand-ins.
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [delete]
+  {{- end }}
   {{- range $features }}
   {{- range include "reconciler.objects" (list $ (print "components/" . "/rbac.yaml")) | fromJsonArray }}
   {{- if eq .kind "ClusterRole" }}

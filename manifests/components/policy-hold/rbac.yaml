@@ -3,9 +3,10 @@ kind: ClusterRole
 metadata:
   name: reconciler-policy-hold
 rules:
+  # It creates and deletes only stand-ins.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]

@@ -1,1 +1,1 @@
-"""Keeps a deleted NetworkPolicy in force until the pods that it selects have stopped."""
+"""Keeps a deleted NetworkPolicy's rules in force until the pods that need them have stopped."""

@@ -9,6 +9,7 @@ from reconciler.features.policy_hold.views import Pod, Policy
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import DAEMON_SETS, DEPLOYMENTS, JOBS, REPLICA_SETS, STATEFUL_SETS
 from reconciler.kube.objects import Key, Object, metadata_view, now
+from reconciler.kube.selectors import EVERYTHING
 from reconciler.kube.views import Namespace
 
 CONTROLLERS = (REPLICA_SETS, DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, JOBS)
@@ -16,19 +17,19 @@ _BY_KIND = {(resource.group, resource.kind): resource for resource in CONTROLLER
 
 
 async def live_holders(
-    api: Client, policy: Policy, deleted_at: datetime, limits: HoldSettings
+    api: Client, policy: Policy, deleted_at: datetime, settings: HoldSettings
 ) -> list[Holder]:
-    listed = await api.list(Pod, policy.namespace, labels=policy.selector)
-    if not (pods := holders.candidates(policy, listed)):
-        return []
     namespace = await api.get(Namespace, Key("", policy.namespace))
+    needing = holders.selectors(policy, namespace.labels if namespace else {})
+    labels = needing[0] if len(needing) == 1 else EVERYTHING
+    pods = holders.candidates(needing, await api.list(Pod, policy.namespace, labels=labels))
     going: dict[str, bool] = {}
     abandoned = {p.key for p in pods if not p.deleting and await is_abandoned(api, p, going)}
     found = holders.holders(
         pods,
         deleted_at,
         now(),
-        limits,
+        settings,
         namespace_terminating=namespace is None or namespace.deleting,
         abandoned=abandoned,
     )

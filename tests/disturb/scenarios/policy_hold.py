@@ -1,10 +1,11 @@
 from tests.disturb.live_pods import LivePods
 from tests.disturb.world import Scenario
-from tests.e2e.policy_hold.builders import FINALIZER, limits, policy, run
+from tests.e2e.policy_hold.builders import FINALIZER, limits, original_name, policy, run
 
 _NO_HOLDERS = """
 from reconciler.features.policy_hold import holders
-holders.holders = lambda *_, **__: ()
+real = holders.selectors
+holders.selectors = lambda policy, labels: [] if "-held-" in policy.name else real(policy, labels)
 """
 
 
@@ -19,8 +20,15 @@ class PolicyHold(Scenario):
     async def equip(self):
         self.env |= limits()
         self.kubelet.stop_delay = 3
-        self.world.monitor(LivePods(self.world).outlast("NetworkPolicy"))
+        self.world.monitor(self._the_rules_outlast(LivePods(self.world)))
         await self.kubelet.add_node("node")
+
+    async def _the_rules_outlast(self, pods):
+        in_force = set()
+        async for change, each in self.kube.watch("NetworkPolicy"):
+            if original_name(each) == "web":
+                (in_force.discard if change == "DELETED" else in_force.add)(each["metadata"]["uid"])
+                self.world.require(in_force or not pods.namespaces, "web went before its pods")
 
     async def arrange(self):
         await self.kube.create(policy("web", "default"))

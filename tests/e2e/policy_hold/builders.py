@@ -2,6 +2,8 @@ from fakes.waiting import eventually, until_passes
 
 OPT_IN = "reconciler.internal/hold-until-drained"
 FINALIZER = "reconciler.internal/policy-hold"
+STAND_IN = "reconciler.internal/stand-in"
+ORIGINAL = "reconciler.internal/original-name"
 
 
 def limits(settle="1s", overdue="1h", cap="1h"):
@@ -52,3 +54,32 @@ async def guarded(kube, name, namespace, **pod_spec):
     pod = await run(kube, name, namespace, **pod_spec)
     await finalizers_are(kube, name, namespace, FINALIZER)
     return pod
+
+
+def original_name(policy):
+    """Its own name, or that of the policy that it stands in for."""
+    return policy["metadata"].get("annotations", {}).get(ORIGINAL, policy["metadata"]["name"])
+
+
+async def in_force(kube, name, namespace):
+    """The policy of this name and its stand-ins."""
+    return [p for p in await kube.list("NetworkPolicy", namespace) if original_name(p) == name]
+
+
+async def handed_over(kube, name, namespace):
+    """Waits until only a stand-in has the policy's rules, and returns the stand-in's name."""
+
+    async def check():
+        found = [each["metadata"]["name"] for each in await in_force(kube, name, namespace)]
+        assert len(found) == 1
+        assert found != [name]
+        return found[0]
+
+    return await eventually(check)
+
+
+async def revoked(kube, name, namespace):
+    async def check():
+        assert await in_force(kube, name, namespace) == []
+
+    await until_passes(check)

@@ -21,8 +21,12 @@ from tests.e2e.policy_hold.builders import (
     OPT_IN,
     finalizers_are,
     guarded,
+    handed_over,
+    in_force,
     limits,
     policy,
+    revoked,
+    run,
 )
 from tests.e2e.viewer import stored_by_viewer, viewer_token
 
@@ -42,8 +46,11 @@ async def delete(kube, name, namespace):
 
 
 async def seconds_held(plane, kube, name, namespace, since):
-    await gone(kube, POLICY, name, namespace)
-    release = [w for w in stored(plane, 0) if (w.namespace, w.name) == (namespace, name)][-1]
+    await revoked(kube, name, namespace)
+    writes = (
+        w for w in stored(plane, 0) if (w.resource, w.namespace) == ("networkpolicies", namespace)
+    )
+    release = [w for w in writes if w.name.startswith(name)][-1]
     return (release.received - since).total_seconds()
 
 
@@ -52,7 +59,13 @@ async def older_than(seconds, since):
 
 
 def event(kube, name, reason):
-    return eventually(lambda: kube.events(kind=POLICY, name=name, reason=reason))
+    """Those about the policy or its stand-in."""
+
+    async def found():
+        events = await kube.events(kind=POLICY, reason=reason)
+        return [each for each in events if each["involvedObject"]["name"].startswith(name)]
+
+    return eventually(found)
 
 
 async def test_opting_in_and_out_goes_just_as_planned(plane, kube, namespace, start_service):
@@ -104,34 +117,88 @@ async def test_a_policy_outlasts_its_pods_but_is_revoked_after_the_settle_time(
         since = await delete(kube, "revoked", namespace)
         assert await seconds_held(plane, kube, "revoked", namespace, since) >= 4
 
+        names = {
+            n: await handed_over(kube, n, namespace) for n in ("web", "opted-out", "abandoned")
+        }
         found = {f["name"]: f for f in await findings(service, token=await viewer_token(kube))}
         assert {f["state"] for f in found.values()} == {"held"}
-        assert found["web"]["message"].endswith(f"{pod['metadata']['name']} (terminating)")
-        assert found["abandoned"]["message"].endswith("(its controller is being deleted)")
-        assert found["web"]["since"]
-        await kube.patch(POLICY, "opted-out", {"metadata": {"labels": None}}, namespace)
-        await gone(kube, POLICY, "opted-out", namespace)
-        assert await kube.get(POLICY, "web", namespace)
-    await gone(kube, POLICY, "web", namespace)
-    for reason in ("PolicyHeld", "PolicyReleased"):
-        assert [each["count"] for each in await event(kube, "web", reason)] == [1]
+        assert found[names["web"]]["message"].endswith(f"{pod['metadata']['name']} (terminating)")
+        assert found[names["abandoned"]]["message"].endswith("(its controller is being deleted)")
+        assert found[names["web"]]["since"]
+        await kube.patch(
+            POLICY, names["opted-out"], {"metadata": {"labels": {OPT_IN: None}}}, namespace
+        )
+        await revoked(kube, "opted-out", namespace)
+        assert await in_force(kube, "web", namespace)
+    await revoked(kube, "web", namespace)
+    assert [each["count"] for each in await event(kube, "web", "PolicyReleased")] == [1]
+    assert [each["count"] for each in await event(kube, names["web"], "PolicyHeld")] == [1]
 
-    assert await kube.get(POLICY, "abandoned", namespace)
+    assert await in_force(kube, "abandoned", namespace)
     await kube.patch("Deployment", "abandoned", {"metadata": {"finalizers": None}}, namespace)
-    await gone(kube, POLICY, "abandoned", namespace)
+    await revoked(kube, "abandoned", namespace)
+
+
+async def test_a_stand_in_frees_the_name_and_a_stopping_client_holds_its_databases_policy(
+    kube, kubelet, namespace, start_service
+):
+    selector = {"RECONCILER_POLICY_HOLD_NAMESPACE_SELECTOR": f"{OPT_IN}!=false"}
+    await start_service("policy-hold", env=limits() | selector)
+    database = policy("db", namespace, labels={"tool": "x"}, annotations={"tool": "x"})
+    database["spec"]["ingress"] = [{"from": [{"podSelector": {"matchLabels": {"app": "web"}}}]}]
+    spec = (await kube.create(database))["spec"]
+    await run(kube, "web", namespace)
+    kubelet.hold_stops()
+    await kube.delete("Deployment", "web", namespace)
+
+    async def hold():
+        await finalizers_are(kube, "db", namespace, FINALIZER)
+        await delete(kube, "db", namespace)
+        return await kube.get(POLICY, await handed_over(kube, "db", namespace), namespace)
+
+    stand_in = await hold()
+    assert stand_in["spec"] == spec
+    assert "tool" not in stand_in["metadata"]["labels"] | stand_in["metadata"]["annotations"]
+    await kube.create(database)
+    await gone(kube, POLICY, stand_in["metadata"]["name"], namespace)
+
+    # Deleting a stand-in is the way out of a hold.
+    await kube.delete(POLICY, (await hold())["metadata"]["name"], namespace)
+    await revoked(kube, "db", namespace)
+
+
+async def test_a_policy_is_held_itself_while_its_stand_in_is_refused(
+    plane, kube, kubelet, namespace, start_service
+):
+    async with FaultProxy(plane) as proxy:
+        proxy.on(resource="networkpolicies", method="POST").answer(403, times=None)
+        await start_service("policy-hold", env=limits(), server=proxy.url)
+        await guarded(kube, "web", namespace)
+        with kubelet.hold_stops():
+            await kube.delete("Deployment", "web", namespace)
+            await older_than(2, await delete(kube, "web", namespace))
+            await kube.patch(POLICY, "web", {"spec": {"egress": [{}]}}, namespace)
+            await event(kube, "web", "PolicyWriteLost")
+            await finalizers_are(kube, "web", namespace, FINALIZER)
+        await revoked(kube, "web", namespace)
 
 
 async def test_a_namespace_deletion_keeps_the_policy_until_the_pods_are_gone(
     kube, kubelet, namespace, start_service
 ):
     service = await start_service("policy-hold", env=limits())
-    await guarded(kube, "web", namespace)
+    for name in ("web", "earlier"):
+        await guarded(kube, name, namespace)
     with kubelet.hold_stops():
+        await kube.delete("Deployment", "earlier", namespace)
+        await delete(kube, "earlier", namespace)
+        names = ("web", await handed_over(kube, "earlier", namespace))
         await kube.delete("Namespace", namespace)
         # As a namespace controller without ordered deletion does, at once.
-        await older_than(3, await delete(kube, "web", namespace))
-        assert gist(await findings(service)) == {("web", "held", "PolicyHeld")}
-    await gone(kube, POLICY, "web", namespace)
+        await older_than(3, max([await delete(kube, name, namespace) for name in names]))
+        assert gist(await findings(service)) == {(name, "held", "PolicyHeld") for name in names}
+    for name in names:
+        await gone(kube, POLICY, name, namespace)
 
 
 async def test_a_pod_on_a_lost_node_holds_only_a_while_past_its_grace(
@@ -200,12 +267,13 @@ async def test_the_brakes(plane, kube, kubelet, namespace, start_service):
     kubelet.hold_stops()
     await kube.delete("Deployment", "web", namespace)
     await kube.delete(POLICY, "web", namespace)
-    await event(kube, "web", "PolicyHeld")
+    stand_in = await handed_over(kube, "web", namespace)
+    await pause(kube, POLICY, stand_in, namespace)
     assert await service.stop() == 0
     checks = (await service.cli("check", "-o", "json", token=plane.token)).json()["checks"]
-    assert any(f"{FINALIZER} on {POLICY} {namespace}/web" in each["message"] for each in checks)
+    assert any(f"{POLICY} {namespace}/{stand_in}" in each["message"] for each in checks)
     assert (await service.cli("release", "--feature", "policy_hold")).code == 0
-    assert await kube.get(POLICY, "web", namespace) is None
+    assert await in_force(kube, "web", namespace) == []
     await finalizers_are(kube, "idle", namespace, THEIRS)
 
 
