@@ -5,7 +5,9 @@ from fakes.cluster.kube import KubeError, Object
 from fakes.demo.stage import Stage
 from fakes.waiting import eventually
 
-TITLE = "Snapshot CPU gate: a class change waits for its VMs, and a wrong wake is refused"
+TITLE = (
+    "Snapshot CPU gate: a class change waits for its VMs, and a VM of the wrong class is refused"
+)
 
 _NODE = "cocoon-1"
 _CLASS = "cocoonstack.io/snapshot-cpu-class"
@@ -27,7 +29,7 @@ async def play(stage: Stage) -> None:
         if obj["kind"].startswith("ValidatingAdmissionPolicy"):
             await kube.apply(obj)
     await stage.kubelet.add_node(_NODE, taints=[{"key": "demo/vms", "effect": "NoSchedule"}])
-    service = await stage.start("snapshot-cpu")
+    service = await stage.start("snapshot-cpu", *["snapshot-cpu-policy"] * has_policies)
 
     async def label() -> str:
         return (await kube.get("Node", _NODE))["metadata"]["labels"][_CLASS]
@@ -53,24 +55,17 @@ async def play(stage: Stage) -> None:
     if not has_policies:
         return
 
-    async def refusal(**params: str) -> str | None:
-        path = f"/api/v1/namespaces/{namespace}/pods/agent-1"
-        wake = {"metadata": {"annotations": {_HIBERNATE: None}}}
-        merge = "application/merge-patch+json"
+    async def refusal() -> str | None:
+        early = {"metadata": {"name": "agent-2"}, "spec": spec | {"nodeSelector": {_CLASS: _NEW}}}
+        path = f"/api/v1/namespaces/{namespace}/pods"
         try:
-            await kube.request("PATCH", path, wake, params=params, content_type=merge)
+            await kube.request("POST", path, early, params={"dryRun": "All"})
         except KubeError as error:
             return f"{error.code}: {error.message.rpartition('request: ')[2]}"
         return None
 
-    async def wakes() -> bool:
-        return await refusal() is None
-
-    await eventually(lambda: refusal(dryRun="All"))  # The API server has its own caches.
+    stage.edit(f"a VM with an {_NEW} snapshot is pinned to {_NODE} meanwhile")
+    stage.reply(await eventually(refusal))  # The API server has its own caches.
     stage.edit(f"kubectl -n {namespace} annotate pod agent-1 {_HIBERNATE}-")
-    stage.reply(f"{await refusal()}")
-    stage.edit(f"the class goes back to {_OLD}, and the wake is tried again")
-    await kube.apply(_classes(_OLD))
-    await eventually(wakes)
-    annotations = (await kube.get("Pod", "agent-1", namespace))["metadata"].get("annotations", {})
-    stage.reply(f"agent-1 is admitted; its annotations are now {annotations}")
+    await kube.patch("Pod", "agent-1", {"metadata": {"annotations": {_HIBERNATE: None}}}, namespace)
+    stage.reply(f"agent-1 is admitted, since {_NODE} is still {await label()}")

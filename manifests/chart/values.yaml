@@ -84,12 +84,13 @@ sandboxes:
 snapshotCpu:
   enabled: false
   configMap: snapshot-cpu-classes
+  # rulesConfigMap: snapshot-cpu-rules
   # reassert: 30s
   # VK_NODE_NAME and VK_SNAPSHOT_CPU_CLASS:
   # nodeName: cocoon-pool
   # cpuClass: ice-lake
   policy:
-    # A ValidatingAdmissionPolicy. It needs Kubernetes 1.30, and enforces in a dry run too.
+    # A ValidatingAdmissionPolicy. It needs Kubernetes 1.30. A dry run gives it no classes.
     enabled: false
   webhook:
     # Before Kubernetes 1.28, it admits every pod while the service is down.

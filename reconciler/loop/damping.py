@@ -189,4 +189,4 @@ def _frozen(value: Any) -> Hashable:
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else repr(value)
 
 
-_TIMESTAMPS = ("lastTransitionTime", "lastProbeTime")
+_TIMESTAMPS = ("lastTransitionTime", "lastProbeTime", "timeAdded")

@@ -35,6 +35,7 @@ securityContext:
   "hetzner.clusterName" "CLUSTER_NAME"
   "hetzner.endpoint" "HCLOUD_ENDPOINT"
   "snapshotCpu.configMap" "RECONCILER_SNAPSHOT_CPU_CONFIGMAP"
+  "snapshotCpu.rulesConfigMap" "RECONCILER_SNAPSHOT_CPU_RULES_CONFIGMAP"
   "snapshotCpu.cpuClass" "VK_SNAPSHOT_CPU_CLASS"
   "snapshotCpu.nodeName" "VK_NODE_NAME"
 -}}
@@ -50,6 +51,9 @@ securityContext:
 
 {{- if .Values.hetzner.enabled -}}
 {{- $_ := set $env "HCLOUD_TOKEN_FILE" "/var/run/secrets/hetzner/token" -}}
+{{- end -}}
+{{- if and .Values.snapshotCpu.enabled .Values.snapshotCpu.policy.enabled -}}
+{{- $_ := set $env "RECONCILER_SNAPSHOT_CPU_POLICY_PARAMS" (print (include "reconciler.name" .) "-snapshot-cpu-params") -}}
 {{- end -}}
 {{- if and .Values.snapshotCpu.enabled .Values.snapshotCpu.webhook.enabled -}}
 {{- $_ := set $env "RECONCILER_SNAPSHOT_CPU_WEBHOOK_ADDRESS" ":9443" -}}

@@ -9,13 +9,20 @@
 {{- if semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version }}
 {{- fail "snapshotCpu.policy needs Kubernetes 1.30 or later: use snapshotCpu.webhook" }}
 {{- end }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "reconciler.metadata" (list $ "-snapshot-cpu-params") | nindent 2 }}
+    reconciler.internal/gate: snapshot-cpu
+automountServiceAccountToken: false
 {{- range include "reconciler.objects" (list $ "components/snapshot-cpu-policy/policy.yaml") | fromJsonArray }}
 {{- if eq .kind "ValidatingAdmissionPolicy" }}
 {{- $selector := .spec.matchConstraints.namespaceSelector }}
 {{- $_ := set $selector "matchExpressions" (append $selector.matchExpressions $notOurs) }}
 {{- else }}
 {{- $_ := set .spec "policyName" $name }}
-{{- $_ := mergeOverwrite .spec.paramRef (dict "name" $values.configMap "namespace" $.Release.Namespace) }}
+{{- $_ := set .spec.paramRef "namespace" $.Release.Namespace }}
 {{- end }}
 {{- $objects = append $objects . }}
 {{- end }}

@@ -4,6 +4,9 @@
 {{- if and .enabled .allowExec }}{{ $components = append $components "sandboxes-exec" }}{{ end -}}
 {{- if and .enabled .snapshotRegistry }}{{ $components = append $components "sandboxes-snapshots" }}{{ end -}}
 {{- end -}}
+{{- with .Values.snapshotCpu -}}
+{{- if and .enabled .policy.enabled }}{{ $components = append $components "snapshot-cpu-policy" }}{{ end -}}
+{{- end -}}
 {{- with .Values.teardown -}}
 {{- if and .enabled .bundleConfigMap }}{{ $components = append $components "teardown-bundle" }}{{ end -}}
 {{- end -}}
@@ -29,7 +32,7 @@ metadata:
   {{- end }}
   labels: {{- include "reconciler.labels" $ | nindent 4 }}
 {{- if .rules }}
-rules: {{- toYaml .rules | nindent 2 }}
+rules: {{- toYaml .rules | replace "reconciler-snapshot-cpu-params" (print $name "-snapshot-cpu-params") | nindent 2 }}
 {{- else }}
 roleRef:
   apiGroup: {{ .roleRef.apiGroup }}

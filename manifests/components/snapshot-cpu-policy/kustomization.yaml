@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - policy.yaml
+  - rbac.yaml
 configurations:
   - references.yaml
 patches:
@@ -14,3 +15,17 @@ patches:
         name: reconciler-system
         labels:
           reconciler.internal/snapshot-cpu-exempt: "true"
+  - patch: |-
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata:
+        name: reconciler
+        namespace: reconciler-system
+      spec:
+        template:
+          spec:
+            containers:
+              - name: reconciler
+                env:
+                  - name: RECONCILER_SNAPSHOT_CPU_POLICY_PARAMS
+                    value: reconciler-snapshot-cpu-params

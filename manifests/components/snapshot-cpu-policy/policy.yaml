@@ -6,9 +6,10 @@ metadata:
     reconciler.internal/gate: snapshot-cpu
 spec:
   failurePolicy: Fail
+  # The service keeps each node's class in the annotations of this kind's one object; see rbac.yaml.
   paramKind:
     apiVersion: v1
-    kind: ConfigMap
+    kind: ServiceAccount
   matchConstraints:
     namespaceSelector:
       matchExpressions:
@@ -33,14 +34,21 @@ spec:
   variables:
     - name: required
       expression: object.spec.nodeSelector['cocoonstack.io/snapshot-cpu-class']
-    # A node that is not listed passes, since a policy cannot see its label.
+    - name: published
+      expression: params.metadata.?annotations.orValue({})
+    - name: classes
+      expression: >-
+        variables.published.filter(key,
+        key.startsWith('class.reconciler.internal/') &&
+        object.spec.nodeName in variables.published[key].split(' ')).map(key, key.split('/')[1])
+    # Until the service has listed every classified node, one that is not listed passes.
     - name: provided
-      expression: params.?data[?object.spec.nodeName].orValue(variables.required)
+      expression: >-
+        size(variables.classes) > 0 ? variables.classes[0] :
+        variables.published[?'reconciler.internal/all-classes-listed'].orValue('') == 'true' ? '' :
+        variables.required
   validations:
-    # So does one whose entry is invalid.
-    - expression: >-
-        variables.provided == variables.required ||
-        !variables.provided.matches('^(([A-Za-z0-9][-A-Za-z0-9_.]{0,61})?[A-Za-z0-9])?$')
+    - expression: variables.provided == variables.required
       reason: Forbidden
       messageExpression: >-
         'pod ' + request.namespace + '/' + object.metadata.name +
@@ -58,6 +66,8 @@ spec:
   policyName: reconciler-snapshot-cpu
   validationActions: [Deny]
   paramRef:
-    name: snapshot-cpu-classes
+    selector:
+      matchLabels:
+        reconciler.internal/gate: snapshot-cpu
     namespace: reconciler-system
     parameterNotFoundAction: Allow

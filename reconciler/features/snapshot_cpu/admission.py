@@ -113,9 +113,9 @@ class Judge:
             return None
         classes, key = self._stores.classes, Key("", name)
         node = self._stores.nodes.get(key)
-        message = refusal(pod, name, classes.of(name, node))
-        if message and classes.configured(name) is None and _can_exist(key):
+        message = refusal(pod, name, classes.current(name, node))
+        if message and _can_exist(key):
             # The Node, or its label, may be newer than our store.
             node = await self._api.get(Node, key)
-            message = refusal(pod, name, classes.of(name, node))
+            message = refusal(pod, name, classes.current(name, node))
         return Refusal(operation, message) if message else None

@@ -1,14 +1,18 @@
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 
-from reconciler.features.snapshot_cpu import gates, marks
+from reconciler.features.snapshot_cpu import gates, last_nodes, marks
 from reconciler.features.snapshot_cpu.admission import Judge
-from reconciler.features.snapshot_cpu.classmap.controller import ClassMapReconciler
+from reconciler.features.snapshot_cpu.classmap.controller import (
+    ClassMapReconciler,
+    RuleMapReconciler,
+)
 from reconciler.features.snapshot_cpu.gates import Enforcement, EnforcementWatch
 from reconciler.features.snapshot_cpu.node.controller import NodeReconciler
+from reconciler.features.snapshot_cpu.params.controller import ParamsReconciler
 from reconciler.features.snapshot_cpu.pod.controller import PodReconciler
 from reconciler.features.snapshot_cpu.settings import DEFAULT_NODE, SnapshotSettings
 from reconciler.features.snapshot_cpu.stores import Stores
-from reconciler.features.snapshot_cpu.views import Node
+from reconciler.features.snapshot_cpu.views import Node, Params
 from reconciler.kube import errors
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import CONFIG_MAPS, NODES, PODS, VALIDATING_WEBHOOKS
@@ -17,6 +21,7 @@ from reconciler.loop.feature import READ, Check, Feature, Mark, Right
 from reconciler.loop.findings import Finding, State
 from reconciler.loop.prerequisites import first_blocker
 from reconciler.telemetry.logs import log
+from reconciler.turns import in_turns
 from reconciler.words import counted, some
 
 
@@ -29,6 +34,9 @@ class SnapshotCpu(Feature[SnapshotSettings]):
         self._stores = Stores(settings, ctx)
         self._enforcement = EnforcementWatch(ctx)
         self._class_map = ClassMapReconciler(self._stores, ctx)
+        RuleMapReconciler(self._stores, ctx)
+        name = settings.policy_params
+        self._params = ParamsReconciler(self._stores, ctx, name) if name else None
         NodeReconciler(self._stores, ctx)
         PodReconciler(self._stores, ctx, settings.reassert)
 
@@ -37,6 +45,8 @@ class SnapshotCpu(Feature[SnapshotSettings]):
         yield Right(PODS, READ)
         yield Right(PODS, ("patch",), "status")
         yield Right(CONFIG_MAPS, READ, namespace=self.ctx.namespace)
+        if name := self.settings.policy_params:
+            yield Right(Params.resource, (*READ, "patch"), namespace=self.ctx.namespace, name=name)
         for resource in (VALIDATING_WEBHOOKS, gates.POLICIES, gates.BINDINGS):
             yield Right(resource, ("list", "watch"))
 
@@ -45,28 +55,31 @@ class SnapshotCpu(Feature[SnapshotSettings]):
         return ", ".join([*named, f"ConfigMap {self.settings.config_map}"])
 
     def summary(self) -> str:
-        nodes, pods = len(self._classified()), len(self._stores.pods)
+        classes = self._stores.classes
+        nodes = sum(bool(classes.eventual(node)) for node in self._stores.nodes)
+        pods = len(self._stores.pods)
         return f"{counted(nodes, 'classified Node')}, {counted(pods, 'classified Pod')}"
 
-    def _classified(self) -> list[Node]:
+    async def _classified(self) -> list[Node]:
         classes = self._stores.classes
-        return [node for node in self._stores.nodes if classes.of(node.name, node)]
+        return [node async for node in in_turns(self._stores.nodes) if classes.eventual(node)]
 
-    def _left_open(self, found: Enforcement) -> list[Node]:
-        return found.left_open(self._stores.nodes, self._stores.classes, self._stores.class_map_key)
+    def _left_open(self, found: Enforcement, nodes: list[Node]) -> list[Node]:
+        covered = found.covered(self._params.params if self._params else None)
+        return [] if covered is None else [node for node in nodes if node.name not in covered]
 
     async def notices(self) -> Iterable[Finding]:
-        return await self._unenforced()
+        return [*await self._unenforced(), *last_nodes.lost_classes(self._stores, self.ctx)]
 
     async def lead(self) -> None:
         if self.settings.by_variable:  # No event tells of a Node that a variable names in vain.
             self._class_map.controller.wake(self._stores.class_map_key)
 
     async def _unenforced(self) -> list[Finding]:
-        if not self._classified():
+        if not (classified := await self._classified()):
             return []
         try:
-            left_open = self._left_open(await self._enforcement.read())
+            left_open = self._left_open(await self._enforcement.read(), classified)
         except errors.Failure as error:
             advice = "run `reconciler check`"
             return [Finding(None, State.UNKNOWN, "GatesUnknown", str(error), advice=advice)]
@@ -85,9 +98,9 @@ class SnapshotCpu(Feature[SnapshotSettings]):
             return [Check(subject, "unknown", str(error))]
         if blocker := first_blocker(self.ctx.stores):
             coverage = Check(subject, "unknown", blocker)
-        elif left_open := self._left_open(found):
+        elif left_open := self._left_open(found, await self._classified()):
             message = f"{some(node.name for node in left_open)}: {gates.NOT_ENFORCED}"
-            coverage = Check(subject, "warning", message, f"for each, {gates.ENFORCE}")
+            coverage = Check(subject, "warning", message, gates.ENFORCE)
         else:
             coverage = Check(subject, "ok", "a gate covers every classified node")
         return [*found.hazards(), coverage]

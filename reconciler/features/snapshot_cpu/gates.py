@@ -5,10 +5,10 @@ from typing import Self
 
 import attrs
 
-from reconciler.features.snapshot_cpu.classes import Classes
-from reconciler.features.snapshot_cpu.views import Node
+from reconciler.features.snapshot_cpu.params.decisions import listed_nodes
+from reconciler.features.snapshot_cpu.views import Params
 from reconciler.kube.kinds import VALIDATING_WEBHOOKS
-from reconciler.kube.objects import JSON, PREFIX, Key, Object, Resource, V, View, metadata_view
+from reconciler.kube.objects import JSON, PREFIX, Object, Resource, V, View, metadata_view
 from reconciler.kube.selectors import Selector
 from reconciler.loop.context import Context
 from reconciler.loop.feature import Check
@@ -23,10 +23,7 @@ BINDINGS = Resource(
 OURS = Selector.of({PREFIX + "gate": "snapshot-cpu"})
 
 NOT_ENFORCED = "not enforced: a pinned create or a wake of another class is reported, not refused"
-ENFORCE = (
-    "list it in the class ConfigMap and add the component snapshot-cpu-policy,"
-    " or add snapshot-cpu-webhook"
-)
+ENFORCE = "add the component snapshot-cpu-policy or snapshot-cpu-webhook"
 
 
 class Rule(View, frozen=True):
@@ -47,7 +44,12 @@ class WebhookConfiguration(Object, frozen=True):
 
 class ParamRef(View, frozen=True):
     namespace: str = ""
-    name: str = ""
+    selector: JSON | None = None
+
+    def selects(self, params: Params) -> bool:
+        if self.selector is None or self.namespace != params.namespace:
+            return False
+        return Selector.from_spec(self.selector).matches(params.labels)
 
 
 class BindingSpec(View, frozen=True):
@@ -66,8 +68,8 @@ class Enforcement:
     """The admission gates that are installed."""
 
     webhooks: tuple[Webhook, ...] = ()
-    policy_parameters: frozenset[Key] = frozenset()
-    """The ConfigMaps by which a policy denies."""
+    policy_parameters: tuple[ParamRef, ...] = ()
+    """The parameters by which a policy denies."""
 
     @classmethod
     def of(
@@ -79,21 +81,20 @@ class Enforcement:
         names = {each.name for each in policies}
         return cls(
             tuple(webhook for each in configurations for webhook in each.webhooks),
-            frozenset(
-                Key(binding.spec.param_ref.namespace, binding.spec.param_ref.name)
+            tuple(
+                binding.spec.param_ref
                 for binding in bindings
                 if binding.spec.policy_name in names and "Deny" in binding.spec.validation_actions
             ),
         )
 
-    def left_open(self, nodes: Iterable[Node], classes: Classes, class_map: Key) -> list[Node]:
-        """The classified nodes that neither gate covers."""
+    def covered(self, params: Params | None) -> set[str] | None:
+        """The nodes that a gate covers. None for all."""
         if any("pods" in rule.resources for each in self.webhooks for rule in each.rules):
-            return []
-        listed = classes.by_config_map if class_map in self.policy_parameters else {}
-        return [
-            node for node in nodes if classes.of(node.name, node) not in ("", listed.get(node.name))
-        ]
+            return None
+        if params and any(each.selects(params) for each in self.policy_parameters):
+            return listed_nodes(params)
+        return set()
 
     def hazards(self) -> Iterator[Check]:
         for webhook in self.webhooks:

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from reconciler.features.snapshot_cpu.classes import VALID_CLASS
+from reconciler.features.snapshot_cpu.views import VALID_CLASS
 from reconciler.kube.selectors import is_label_value
 from reconciler.settings import (
     Address,
@@ -32,6 +32,10 @@ class SnapshotSettings(Settings):
     config_map: str = setting(
         "RECONCILER_SNAPSHOT_CPU_CONFIGMAP", object_name, "snapshot-cpu-classes"
     )
+    rules_config_map: str = setting(
+        "RECONCILER_SNAPSHOT_CPU_RULES_CONFIGMAP", object_name, "snapshot-cpu-rules"
+    )
+    policy_params: str | None = setting("RECONCILER_SNAPSHOT_CPU_POLICY_PARAMS", object_name)
     reassert: float = setting("RECONCILER_SNAPSHOT_CPU_REASSERT", duration, "30s")
     webhook_address: Address | None = setting(WEBHOOK_ADDRESS, address)
     webhook_cert_dir: Path | None = setting(WEBHOOK_CERT_DIR, Path)

@@ -1,19 +1,25 @@
 """What we read of Nodes, Pods and the class ConfigMap, and the keys that they carry."""
 
+import sys
 from datetime import datetime
 
 import msgspec
 from msgspec.structs import replace
 
 from reconciler.kube.kinds import NODES, PODS
-from reconciler.kube.objects import PREFIX, Object, V, View, trimmed
+from reconciler.kube.objects import PREFIX, Object, Resource, View, trimmed, with_metadata
 from reconciler.kube.taints import Taints
+from reconciler.kube.views import ConfigMap
 
 CLASS = "cocoonstack.io/snapshot-cpu-class"
 HIBERNATE = "vm.cocoonstack.io/hibernate"
 TAINT = {"key": PREFIX + "snapshot-cpu-mismatch", "effect": "NoSchedule"}
 COMPATIBLE = "SnapshotCPUCompatible"
 MISMATCH = "SnapshotCPUClassMismatch"
+VALID_CLASS = (
+    "a class of at most 63 letters, digits, '-', '_' and '.'"
+    " that begins and ends with a letter or digit"
+)
 
 
 class NodeSpec(View, frozen=True):
@@ -23,6 +29,17 @@ class NodeSpec(View, frozen=True):
 class Node(Object, frozen=True):
     resource = NODES
     spec: NodeSpec = NodeSpec()
+
+    @property
+    def cpu_class(self) -> str:
+        """The class that it has now."""
+        return self.labels.get(CLASS, "")
+
+
+class Params(Object, frozen=True):
+    """The admission policy's parameter. See `params/`."""
+
+    resource = Resource("v1", "ServiceAccount", "serviceaccounts")
 
 
 class NodeSelector(View, frozen=True):
@@ -62,10 +79,17 @@ class Pod(Object, frozen=True):
         return next((each for each in self.status.conditions if each.type == COMPATIBLE), None)
 
 
-def trim(obj: V) -> V:
-    return trimmed(obj, labels=(CLASS,), finalizers=(), owner_references=())
+def trim_config_map(config_map: ConfigMap) -> ConfigMap:
+    return trimmed(config_map, finalizers=(), owner_references=())
+
+
+def trim_node(node: Node) -> Node:
+    """Keep every label, since a rule may select on any. Most are the same on many nodes."""
+    labels = {sys.intern(key): sys.intern(value) for key, value in node.labels.items()}
+    return with_metadata(trimmed(node), labels=labels, finalizers=(), owner_references=())
 
 
 def trim_pod(pod: Pod) -> Pod:
     ours = (pod.condition,) if pod.condition else ()
-    return replace(trim(pod), status=PodStatus(pod.status.phase, ours))
+    pod = trimmed(pod, finalizers=(), owner_references=())
+    return replace(pod, status=PodStatus(pod.status.phase, ours))

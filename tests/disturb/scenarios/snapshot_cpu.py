@@ -1,3 +1,4 @@
+from fakes.cluster.install import NAMESPACE
 from tests.disturb.world import Scenario
 from tests.e2e.snapshot_cpu.builders import CLASS, CONDITION, TAINT, class_map, pod
 
@@ -9,10 +10,10 @@ _BUSY = ("corrected", "held")
 
 
 class SnapshotCpu(Scenario):
-    """One edit ends a hold, starts another, and relabels an empty node."""
+    """One edit ends a hold, starts another, and relabels an empty node, for the policy too."""
 
     name = "snapshot_cpu"
-    components = ("snapshot-cpu",)
+    components = ("snapshot-cpu", "snapshot-cpu-policy")
     kinds = ("Node", "ConfigMap", "Pod")
     mutants = (("no-class-hold", _NO_HOLD, None),)
 
@@ -43,6 +44,8 @@ class SnapshotCpu(Scenario):
     async def _until(self, *, held, free):
         async def reached():
             state = await self.end_state()
+            if "free" not in state["published"].get(f"class.reconciler.internal/{free}", ""):
+                return False
             return state["nodes"]["free"] == (free, False) and all(
                 state["nodes"][name][1] == bool(state["pods"][name]) == (name == held)
                 for name in _BUSY
@@ -51,7 +54,9 @@ class SnapshotCpu(Scenario):
         await self.world.until(reached)
 
     async def end_state(self):
+        params = await self.kube.get("ServiceAccount", "reconciler-snapshot-cpu-params", NAMESPACE)
         return {
+            "published": params["metadata"].get("annotations", {}),
             "nodes": {
                 node["metadata"]["name"]: (
                     node["metadata"]["labels"].get(CLASS),

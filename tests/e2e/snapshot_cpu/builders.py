@@ -1,3 +1,5 @@
+import yaml
+
 from fakes.cluster.install import NAMESPACE
 from fakes.waiting import until_passes
 
@@ -11,6 +13,13 @@ MISMATCH = "SnapshotCPUClassMismatch"
 def class_map(**classes):
     metadata = {"name": "snapshot-cpu-classes", "namespace": NAMESPACE}
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": classes}
+
+
+def rule_map(*rules):
+    """Each rule is a selector and a class."""
+    text = yaml.safe_dump([{"selector": selector, "class": name} for selector, name in rules])
+    metadata = {"name": "snapshot-cpu-rules", "namespace": NAMESPACE}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"rules": text}}
 
 
 def pod(name, namespace, cpu_class=None, node=None, annotations=None, **spec):

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import io
 import json
+import shutil
 import signal
 import ssl
 from typing import NamedTuple
@@ -11,18 +12,28 @@ from typing import NamedTuple
 import aiohttp
 import pytest
 import trustme
+import yaml
 
-from fakes.cluster.install import NAMESPACE, build
+from fakes.cluster.control_plane import kubectl
+from fakes.cluster.install import MANIFESTS, NAMESPACE, build
 from fakes.cluster.kube import KubeError
 from fakes.cluster.ports import Port
 from fakes.proxy import FaultProxy
 from fakes.waiting import eventually, until_passes
 from tests.e2e.outcomes import findings, gone
-from tests.e2e.snapshot_cpu.builders import CLASS, HIBERNATE, class_map, pod, refusal
+from tests.e2e.snapshot_cpu.builders import (
+    CLASS,
+    HIBERNATE,
+    class_map,
+    node_is,
+    pod,
+    refusal,
+    rule_map,
+)
 from tests.e2e.viewer import viewer_token
 
 PATH = "/validate-snapshot-cpu"
-CLASSES = {"a": "A", "bare": "", "bad": "not valid", "unborn": "A"}
+CLASSES = {"a": "A", "bare": "", "bad": "not valid", "unborn": "A", "held": "B"}
 A, NONE = 'provides "A"', "is unclassified"
 
 
@@ -45,10 +56,17 @@ CASES = [
     Case("create", "B", None),
     Case("restore", "B", "a", A),
     Case("create", "A", "labelled"),
-    Case("create", "B", "labelled", A, webhook_only=True),
-    Case("create", "B", "by-variable", A, webhook_only=True),
-    Case("create", "B", "ghost", NONE, webhook_only=True),
-    Case("create", "B", "bad", NONE, webhook_only=True),
+    Case("create", "B", "labelled", A),
+    Case("create", "B", "by-variable", A),
+    Case("create", "A", "by-rule"),
+    Case("create", "B", "by-rule", A),
+    Case("create", "B", "ghost", NONE),
+    Case("create", "B", "bad", NONE),
+    # Its change from A to B is held.
+    Case("create", "A", "held"),
+    Case("create", "B", "held", A),
+    Case("wake", "A", "held"),
+    Case("wake", "B", "held", A),
     Case("wake", "A", "a"),
     Case("wake", "B", "a", A),
     Case("wake", "B", "bare", NONE),
@@ -67,6 +85,8 @@ CASES = [
             Case(action, "A", "a"),
             Case(action, None, "a"),
             Case(action, "B", "a", A, webhook_only=True),
+            Case(action, "A", "held"),
+            Case(action, "B", "held", A, webhook_only=True),
             Case(action, "B", "ghost", NONE, webhook_only=True),
         )
     ),
@@ -158,12 +178,19 @@ class Admission:
 
     async def install(self, component):
         for obj in build("snapshot-cpu", component):
-            if obj["kind"].startswith("Validating"):
+            if obj["kind"] == "ServiceAccount":
+                await self.kube.apply(obj)
+            elif obj["kind"].startswith("Validating"):
                 for webhook in obj.get("webhooks", []):
                     assert webhook["clientConfig"]["service"]["path"] == PATH
                     trusted = base64.b64encode(self.authority.cert_pem.bytes()).decode()
                     webhook["clientConfig"] = {"url": self.url, "caBundle": trusted}
                 await self.kube.create(obj)
+
+    async def uninstall(self, component):
+        for obj in build("snapshot-cpu", component):
+            if obj["kind"].startswith("Validating"):
+                await self.kube.delete(obj["kind"], obj["metadata"]["name"])
 
     async def post(self, **request):
         context = ssl.create_default_context()
@@ -221,43 +248,62 @@ async def test_after_sigterm_the_webhook_outlasts_the_lease(kube, gate, start_se
 async def test_a_gate_refuses_what_would_start_a_vm_on_another_class(
     kind, plane, kube, kubelet, namespace, gate, start_service
 ):
-    if kind == "policy":
-        # A server that has ever dropped such a policy judges the next one by stale ConfigMaps.
-        await asyncio.to_thread(plane.restart_apiserver)
     kubelet.hold_starts(lambda each: each["metadata"]["name"] != "plain")
-    for name in ("a", "bare", "bad", "by-variable"):
+    for name in ("bare", "bad", "by-variable", "moved"):
         await kubelet.add_node(name)
-    await kubelet.add_node("labelled", labels={CLASS: "A"})
-    await kube.create(class_map(**CLASSES))
-    cases = {f"{case.action}-{number}": case for number, case in enumerate(CASES)}
-    for name, case in cases.items():
+    for name in ("a", "labelled", "held"):
+        await kubelet.add_node(name, labels={CLASS: "A"})
+    await kubelet.add_node("by-rule", labels={"model": "85"})
+    await kube.create(class_map(**CLASSES, moved="A"))
+    await kube.create(rule_map(("model=85", "A")))
+    tables = [{f"{c.action}-{n}-{turn}": c for n, c in enumerate(CASES)} for turn in (1, 2)]
+    for name, case in (tables[0] | tables[1]).items():
         await arrange(kube, namespace, name, case)
     component = gate.webhook if kind == "webhook" else "snapshot-cpu-policy"
     env = {"VK_NODE_NAME": "by-variable", "VK_SNAPSHOT_CPU_CLASS": "A"}
     service = await start_service(
         "snapshot-cpu", component, env=env | (gate.env if kind == "webhook" else {})
     )
-    await gate.install(component)
-    await eventually(lambda: probe(kube, namespace))
+    await node_is(kube, "held", "A", tainted=True)
 
-    got = {name: await answer(act(kube, namespace, name, case)) for name, case in cases.items()}
-    assert got == {
-        name: (403, refusal(namespace, name, case.cpu_class, case.node, case.verdict))
-        if case.verdict and (kind == "webhook" or not case.webhook_only)
-        else None
-        for name, case in cases.items()
-    }
+    async def judges(node, verdict):
+        expected = verdict and (403, refusal(namespace, "probe", "B", node, verdict))
+
+        async def check():
+            assert await probe(kube, namespace, node) == expected
+
+        await until_passes(check)
+
+    async def agrees_with(table):
+        for node in ("by-variable", "by-rule"):
+            await judges(node, A)
+        got = {name: await answer(act(kube, namespace, name, case)) for name, case in table.items()}
+        assert got == {
+            name: (403, refusal(namespace, name, case.cpu_class, case.node, case.verdict))
+            if case.verdict and (kind == "webhook" or not case.webhook_only)
+            else None
+            for name, case in table.items()
+        }
+
+    await gate.install(component)
+    await agrees_with(tables[0])
+    await judges("moved", A)
+
+    # After a reinstall it follows the classes, those that changed in between too.
+    await gate.uninstall(component)
+    await judges("a", None)
+    await kube.delete("ServiceAccount", "reconciler-snapshot-cpu-params", NAMESPACE)
+    await kube.apply(class_map(**CLASSES, moved="C"))
+    await gate.install(component)
+    await judges("moved", 'provides "C"')
+    await agrees_with(cases := tables[1])
     assert await probe(kube, NAMESPACE) is None
 
     token = await viewer_token(kube)
-    left_open = [] if kind == "webhook" else ["by-variable", "labelled"]
-    found = await findings(service, token=token)
-    assert sorted(f["name"] for f in found if f["reason"] == "NotEnforced") == left_open
+    assert "NotEnforced" not in [f["reason"] for f in await findings(service, token=token)]
     checks = (await service.cli("check", "-o", "json", token=token)).json()["checks"]
-    (coverage,) = (each for each in checks if each["subject"] == "snapshot admission")
-    assert coverage["result"] == ("warning" if left_open else "ok")
-    assert ("by-variable, labelled: not enforced" in coverage["message"]) == bool(left_open)
-    assert not [c for c in checks if c["subject"].startswith("webhook") and c["result"] != "ok"]
+    ours = [c for c in checks if c["subject"].startswith(("snapshot admission", "webhook"))]
+    assert {each["result"] for each in ours} == {"ok"}
 
     # A refused wake has left the pod hibernated, and succeeds once the class is right.
     name, wake = next((n, c) for n, c in cases.items() if c == Case("wake", "B", "bare", NONE))
@@ -280,6 +326,24 @@ async def test_a_gate_refuses_what_would_start_a_vm_on_another_class(
     await kube.delete("Pod", "plain", namespace)
     await gone(kube, "Pod", "plain", namespace)
     assert (await probe(kube, namespace) is None) == component.endswith("-legacy")
+
+
+@pytest.mark.min_kube("1.30")
+@pytest.mark.slow
+async def test_the_policy_names_the_nodes_that_it_has_no_room_for(
+    kube, kubelet, namespace, gate, start_service
+):
+    names = [f"{number:04}-{'x' * 55}" for number in range(5000)]
+    await kubelet.add_node("last", labels={CLASS: "A"})
+    await kube.create(class_map(**dict.fromkeys(names, "A")))
+    service = await start_service("snapshot-cpu", "snapshot-cpu-policy")
+    await gate.install("snapshot-cpu-policy")
+    refused = await eventually(lambda: probe(kube, namespace, names[4000]))
+    assert refused == (403, refusal(namespace, "probe", "B", names[4000], A))
+    assert await probe(kube, namespace, "last") is None
+    checks = (await service.cli("check", "-o", "json", token=await viewer_token(kube))).json()
+    (coverage,) = (each for each in checks["checks"] if each["subject"] == "snapshot admission")
+    assert (coverage["result"], coverage["message"][:18]) == ("warning", "last: not enforced")
 
 
 async def test_a_standby_serves_once_synced_and_follows_its_certificate(
@@ -351,6 +415,7 @@ async def test_a_standby_serves_once_synced_and_follows_its_certificate(
         await gate.answers(200)
 
 
+@pytest.mark.slow
 async def test_thirty_of_the_largest_reviews_at_once_are_answered_in_bounded_memory(
     gate, start_service
 ):
@@ -391,3 +456,20 @@ def test_the_gates_follow_an_overlay_to_another_namespace():
         assert webhook["clientConfig"]["service"]["namespace"] == "other"
         (exempt,) = webhook["namespaceSelector"]["matchExpressions"]
         assert found["Namespace"]["metadata"]["labels"][exempt["key"]] in exempt["values"]
+
+
+def test_the_policys_parameter_follows_an_overlays_name_prefix(tmp_path):
+    for folder in ("base", "components"):
+        shutil.copytree(MANIFESTS / folder, tmp_path / folder)
+    components = ["components/snapshot-cpu", "components/snapshot-cpu-policy"]
+    overlay = {"resources": ["base"], "components": components, "namePrefix": "blue-"}
+    (tmp_path / "kustomization.yaml").write_text(json.dumps(overlay))
+    name = "blue-reconciler-snapshot-cpu-params"
+    objects = list(yaml.safe_load_all(kubectl("kustomize", tmp_path)))
+    found = {each["kind"]: each for each in objects if each["metadata"]["name"] != name}
+    own = {each["kind"]: each for each in objects if each["metadata"]["name"] == name}
+    assert own["Role"]["rules"][0]["resourceNames"] == [name]
+    selector = found["ValidatingAdmissionPolicyBinding"]["spec"]["paramRef"]["selector"]
+    assert own["ServiceAccount"]["metadata"]["labels"] == selector["matchLabels"]
+    env = found["Deployment"]["spec"]["template"]["spec"]["containers"][0]["env"]
+    assert {"name": "RECONCILER_SNAPSHOT_CPU_POLICY_PARAMS", "value": name} in env

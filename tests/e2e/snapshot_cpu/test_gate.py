@@ -3,7 +3,7 @@ from itertools import pairwise
 
 from fakes.cluster.install import NAMESPACE
 from fakes.proxy import FaultProxy
-from fakes.waiting import eventually
+from fakes.waiting import eventually, until_passes
 from tests.e2e.outcomes import (
     changed,
     findings,
@@ -22,6 +22,7 @@ from tests.e2e.snapshot_cpu.builders import (
     pod,
     pod_says,
     refusal,
+    rule_map,
 )
 from tests.e2e.viewer import stored_by_viewer, viewer_token
 
@@ -157,7 +158,7 @@ async def test_a_pod_is_reported_at_startup_create_and_wake(
     await pod_says(kube, "early", namespace, None)
 
 
-async def test_a_pod_that_the_store_has_missed_still_holds_its_node(
+async def test_a_pod_that_is_bound_just_after_the_taint_holds_its_node_though_no_event_tells(
     plane, kube, kubelet, namespace, start_service
 ):
     await kubelet.add_node("a", labels={CLASS: "A"})
@@ -165,11 +166,58 @@ async def test_a_pod_that_the_store_has_missed_still_holds_its_node(
         service = await start_service("snapshot-cpu", server=proxy.url)
         await service.idle()
         proxy.on(resource="pods").hold_events()
-        await kube.create(pod("vm", namespace, "A", "a"))
+        proxy.on(resource="nodes").after_write(
+            lambda _: kube.create(pod("vm", namespace, "A", "a"))
+        )
+        reads = proxy.on(resource="pods", list=True)
+        before = len(reads.requests)
         await kube.create(class_map(a="B"))
+        read = await reads.seen(before + 1)
+        await service.idle()
         await node_is(kube, "a", "A", tainted=True)
+        (taint,) = proxy.on(resource="nodes", write=True).requests
+        assert read.time - taint.time > 1
         await kube.delete("ConfigMap", "snapshot-cpu-classes", NAMESPACE)
         await node_is(kube, "a", "A")
+
+
+async def test_rules_classify_new_nodes_and_a_class_with_no_node_is_reported(
+    kube, kubelet, namespace, start_service
+):
+    await kube.create(rule_map(("model=85", "A"), ("model", "B")))
+    await kube.create(class_map(listed="C"))
+    await kube.create(pod("vm", namespace, "A", schedulerName="nobody"))
+    env = {"RECONCILER_FINDINGS_PERIOD": "100ms"}
+    service = await start_service("snapshot-cpu", env=env)
+
+    async def stranded():
+        return await service.metric("reconciler_findings", reason="NoNodeOfClass")
+
+    await eventually(stranded)
+    assert ("vm", "warning", "NoNodeOfClass") in gist(await findings(service))
+    for name, model in {"listed": "85", "first": "85", "second": "106"}.items():
+        await kubelet.add_node(name, labels={"model": model})
+    for name, cpu_class in {"listed": "C", "first": "A", "second": "B"}.items():
+        await node_is(kube, name, cpu_class)
+
+    async def has_a_node():
+        assert not await stranded()
+
+    await until_passes(has_a_node)
+
+    async def losses(edit):
+        found = await planned(service, edit, token=await viewer_token(kube))
+        return [each["message"] for each in found if each["reason"] == "LastNodeOfClass"]
+
+    (loss,) = await losses(rule_map(("model", "B")))
+    assert loss.startswith('no node is left with the class "A" (first had it)')
+    assert await losses(rule_map(("model=85", "B"), ("model", "A"))) == []
+
+    await kube.apply(rule_map(("model=85", "A"), ("model in", "X"), ("model", "C")))
+    (event,) = await eventually(lambda: kube.events(reason="InvalidSnapshotCPURule"))
+    assert event["message"].startswith("rule 2: expected a label selector")
+    await service.idle()
+    await node_is(kube, "second", "B")
 
 
 async def test_the_brakes(plane, kube, kubelet, namespace, start_service):

@@ -1,16 +1,21 @@
+from datetime import UTC, datetime, timedelta
+
 import msgspec
 import pytest
 
-from reconciler.features.snapshot_cpu.classes import Classes, is_wake, refusal
-from reconciler.features.snapshot_cpu.gates import Enforcement, Rule, Webhook
+from reconciler.features.snapshot_cpu import rules
+from reconciler.features.snapshot_cpu.classes import Classes, complaint, is_wake, refusal
+from reconciler.features.snapshot_cpu.gates import Enforcement, ParamRef, Rule, Webhook
 from reconciler.features.snapshot_cpu.node.decisions import Snapshot, decide
+from reconciler.features.snapshot_cpu.params import decisions as params
 from reconciler.features.snapshot_cpu.settings import SnapshotSettings
-from reconciler.features.snapshot_cpu.views import CLASS, HIBERNATE, TAINT, Node, Pod
-from reconciler.kube.objects import Key, Meta
+from reconciler.features.snapshot_cpu.views import CLASS, HIBERNATE, TAINT, Node, Params, Pod
+from reconciler.kube.objects import Meta, timestamp
 from reconciler.kube.views import ConfigMap
 from reconciler.settings import BadSettings, read
 
 OTHER = {"key": "other", "effect": "NoExecute", "timeAdded": "2024-01-01T00:00:00Z"}
+NOW = datetime(2024, 1, 1, tzinfo=UTC)
 REQUIRES = 'pod ns/vm requires snapshot compatibility class "P" but node n '
 
 
@@ -76,7 +81,80 @@ def test_a_wake_leaves_exactly_true(old, new):
 )
 def test_the_first_valid_source_gives_the_class(variable, fleet, label, expected):
     classes = Classes(*({} if each is None else {"n": each} for each in (variable, fleet)))
-    assert classes.of("n", node(label)) == expected
+    assert classes.eventual(node(label)) == expected
+
+
+def rules_of(text):
+    return rules.of(ConfigMap(Meta("rules"), {"rules": text}))
+
+
+FIRST = "- {selector: 'model=85,!gpu', class: A}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "labels", "expected"),
+    [
+        (FIRST + "- {selector: model, class: B}", {"model": "85"}, "A"),
+        (FIRST + "- {selector: model, class: B}", {"model": "85", "gpu": ""}, "B"),
+        (FIRST, {"model": "106"}, None),
+        (FIRST + "- {selector: '', class: ''}", {}, ""),
+        ('[{"selector": "model>100", "class": "B"}]', {"model": "106"}, "B"),
+        ("# None yet.\n", {}, None),
+    ],
+)
+def test_the_first_rule_that_matches_gives_the_class(text, labels, expected):
+    classes = Classes({}, {"listed": "L"}, rules_of(text))
+    assert classes.rules.mistake == ""
+    assert classes.configured(Node(Meta("n", labels=labels))) == expected
+    assert classes.configured(Node(Meta("listed", labels=labels))) == "L"
+
+
+@pytest.mark.parametrize(
+    ("rule", "mistake"),
+    [
+        ("{selector: 'a b', class: B}", "rule 2: expected a label selector"),
+        ("{selector: a, class: '-'}", "rule 2: expected a class of"),
+        ("{selector: a, class: 1}", "rule 2: Expected `str`, got `int` - at `$.class`"),
+        ("{class: B}", "rule 2: Object missing required field `selector`"),
+        ("{selector: a, class: B, clas: B}", "rule 2: Object contains unknown field `clas`"),
+        (f"{{selector: {CLASS}=A, class: B}}", f"rule 2: expected a selector without {CLASS}"),
+    ],
+)
+def test_no_node_falls_through_a_faulty_rule(rule, mistake):
+    classes = Classes({}, {}, rules_of(f"{FIRST}- {rule}\n- {{selector: '', class: C}}"))
+    assert classes.rules.mistake.startswith(mistake)
+    assert classes.configured(Node(Meta("n", labels={"model": "85"}))) == "A"
+    assert (classes.configured(node("L")), classes.is_invalid(node("L"))) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("data", "mistake"),
+    [
+        ({"rules": "- {selector: a"}, "line "),
+        ({"rules": "selector: a"}, "expected one list"),
+        ({"rules": FIRST * 101}, "expected one list of at most 100"),
+        ({"rules": "#" * 2**20}, "expected at most 65536 characters"),
+        ({"rule": FIRST}, "expected the key `rules`"),
+    ],
+)
+def test_rules_that_cannot_be_read_say_why(data, mistake):
+    found = rules.of(ConfigMap(Meta("rules"), data))
+    assert (found.valid, found.mistake[: len(mistake)]) == ((), mistake)
+
+
+@pytest.mark.parametrize(
+    ("label", "eventual", "others", "provides"),
+    [("P", "P", [], None), ("P", "N", [], "N"), ("N", "P", [], None), ("N", "P", [pod("N")], "N")],
+)
+def test_a_pod_is_reported_if_it_holds_a_change_or_waits_for_a_held_one(
+    label, eventual, others, provides
+):
+    expected = provides and f'{REQUIRES}provides "{provides}"'
+    assert complaint(pod(), node(label), eventual, [pod(), *others]) == expected
+
+
+def since(seconds):
+    return TAINT | {"timeAdded": timestamp(NOW - timedelta(seconds=seconds))}
 
 
 def relabel(value):
@@ -94,12 +172,17 @@ def taints(*wanted):
         (node("N", [OTHER, TAINT]), "N", [pod()], taints(OTHER), False),
         (node(), "N", [], relabel("N"), False),
         (node(), "P", [pod()], relabel("P"), False),
-        (node("P"), "", [pod(None)], relabel(None), False),
+        (node("P"), "", [pod(None)], taints(since(0)), False),
+        (node("P"), "N", [], taints(since(0)), False),
+        (node("P", [since(2)]), "N", [], {}, False),
+        (node("P", [since(2)]), "N", [pod()], {}, True),
+        (node("P", [since(3)]), "N", [], relabel("N") | taints(), False),
+        (node("P", [since(-3600)]), "", [], relabel(None) | taints(), False),
         (node(""), "", [], relabel(None), False),
         (node(), "", [pod()], {}, False),
         (node("P", [TAINT]), "N", [pod(phase="Failed")], relabel("N") | taints(), False),
-        (node("P", [OTHER]), "N", [pod()], taints(OTHER, TAINT), True),
-        (node("P"), "", [pod()], taints(TAINT), True),
+        (node("P", [OTHER]), "N", [pod()], taints(OTHER, since(0)), True),
+        (node("P"), "", [pod()], taints(since(0)), True),
         (node("P", [TAINT]), "N", [pod()], {}, True),
         (node("P", [TAINT]), "not valid", [], {}, False),
         (node("N", [TAINT]), None, [pod()], taints(), False),
@@ -109,9 +192,10 @@ def test_a_node_is_relabelled_or_held(present, entry, pods, patch, held):
     data = {} if entry is None else {"n": entry}
     class_map = ConfigMap(Meta("classes"), data) if data else None
     plan = decide(
-        Snapshot(node=present, classes=Classes({}, data), class_map=class_map, bound=pods)
+        Snapshot(node=present, classes=Classes({}, data), source=class_map, bound=pods, now=NOW)
     )
     assert [step.changes for step in plan.steps] == ([patch] if patch else [])
+    assert (plan.recheck == 1) == ([each.state for each in plan.findings] == ["waiting"])
     assert ["ns/vm" in each.message for each in plan.findings if each.state == "held"] == [
         True
     ] * held
@@ -137,21 +221,38 @@ def test_only_the_service_needs_a_certificate():
         read(SnapshotSettings, env)
 
 
-OURS, ANOTHER = Key("ns", "classes"), Key("elsewhere", "classes")
-EVERY = ["listed", "overridden", "labelled"]
+def published(classes, **annotations):
+    before = Params(Meta("params", "ns", annotations=annotations))
+    for step in params.decide(params.Snapshot(params=before, classes=classes)).steps:
+        annotations = annotations | step.changes["metadata"]["annotations"]
+    return Params(Meta("params", "ns", annotations={k: v for k, v in annotations.items() if v}))
+
+
+def test_the_policys_parameter_lists_each_class_and_keeps_what_is_not_ours():
+    classes = {"b": "A", "a": "A", "c": "B"}
+    after = published(classes, **{params.NODES_OF + "former": "a", "theirs": "x"})
+    listed = {params.NODES_OF + "A": "a b", params.NODES_OF + "B": "c"}
+    assert after.annotations == listed | {params.COMPLETE: "true", "theirs": "x"}
+    assert not params.decide(params.Snapshot(params=after, classes=classes)).steps
+
+
+OURS, ANOTHER = ParamRef("ns", {}), ParamRef("elsewhere", {})
+BY_OTHER_LABELS = ParamRef("ns", {"matchLabels": {"a": "b"}})
 
 
 @pytest.mark.parametrize(
-    ("gates", "expected"),
+    ("gates", "given", "expected"),
     [
-        (Enforcement(), EVERY),
-        (Enforcement((Webhook(rules=(Rule(("pods",)),)),)), []),
-        (Enforcement((Webhook(rules=(Rule(("bindings",)),)),)), EVERY),
-        (Enforcement((), frozenset([OURS])), ["overridden", "labelled"]),
-        (Enforcement((), frozenset([ANOTHER])), EVERY),
+        (Enforcement(), published({}), set()),
+        (Enforcement((Webhook(rules=(Rule(("pods",)),)),)), None, None),
+        (Enforcement((Webhook(rules=(Rule(("bindings",)),)),)), None, set()),
+        (Enforcement((), (OURS,)), published({}), None),
+        (Enforcement((), (OURS,)), Params(Meta("params", "ns")), set()),
+        (Enforcement((), (OURS,)), None, set()),
+        (Enforcement((), (ANOTHER,)), published({}), set()),
+        (Enforcement((), (BY_OTHER_LABELS,)), published({}), set()),
+        (Enforcement((), (ParamRef("ns"),)), published({}), set()),
     ],
 )
-def test_a_policy_covers_only_what_its_config_map_decides(gates, expected):
-    classes = Classes({"overridden": "V"}, {"listed": "A", "overridden": "A", "cleared": ""})
-    nodes = [*(node("L", name=name) for name in (*EVERY, "cleared")), node(name="plain")]
-    assert [each.name for each in gates.left_open(nodes, classes, OURS)] == expected
+def test_a_policy_covers_the_nodes_once_their_classes_are_published(gates, given, expected):
+    assert gates.covered(given) == expected

@@ -1,1 +1,1 @@
-"""Reports the entries of the class ConfigMap that reach no node."""
+"""Reports the entries and the rules, of both ConfigMaps, that reach no node."""

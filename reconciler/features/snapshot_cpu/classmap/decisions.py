@@ -1,11 +1,13 @@
-"""The plan for the class ConfigMap. It has no step: the ConfigMap is only reported on."""
+"""The plans for the two ConfigMaps. They have no step: a ConfigMap is only reported on."""
 
 import json
 from collections.abc import Container
 
 import attrs
 
-from reconciler.features.snapshot_cpu.classes import VALID_CLASS, Classes
+from reconciler.features.snapshot_cpu import rules
+from reconciler.features.snapshot_cpu.classes import Classes
+from reconciler.features.snapshot_cpu.views import VALID_CLASS
 from reconciler.kube import events
 from reconciler.kube.kinds import NODES
 from reconciler.kube.objects import Key, Ref
@@ -15,6 +17,7 @@ from reconciler.loop.findings import Finding, State
 from reconciler.loop.plan import Plan
 
 INVALID_CLASS = "InvalidSnapshotCPUClass"
+INVALID_RULE = "InvalidSnapshotCPURule"
 NODE_ABSENT = "NodeAbsent"
 
 # A ConfigMap has room for a hundred thousand entries. Beyond this many, the rest are a number.
@@ -69,3 +72,12 @@ def decide(snapshot: Snapshot) -> Plan:
         findings=findings,
         events=[events.warning(class_map, INVALID_CLASS, message) for message in messages],
     )
+
+
+def decide_rules(rule_map: ConfigMap) -> Plan:
+    if not (mistake := rules.of(rule_map).mistake):
+        return Plan(subjects=[rule_map])
+    message = f"{mistake}. No rule from there on is used"
+    finding = Finding(rule_map.ref, State.INVALID, INVALID_RULE, message, advice="correct the rule")
+    said = events.warning(rule_map, INVALID_RULE, message)
+    return Plan(subjects=[rule_map], findings=[finding], events=[said])

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import attrs
 
 from reconciler.features.snapshot_cpu.node import decisions
-from reconciler.features.snapshot_cpu.node.decisions import LABEL_DIFFERS, Snapshot
+from reconciler.features.snapshot_cpu.node.decisions import Snapshot
 from reconciler.features.snapshot_cpu.stores import Stores
-from reconciler.features.snapshot_cpu.views import CLASS, Pod
-from reconciler.kube.objects import Key
+from reconciler.features.snapshot_cpu.views import Pod
+from reconciler.kube.objects import Key, now
 from reconciler.kube.selectors import Field
 from reconciler.loop.context import Context
 from reconciler.loop.plan import Plan
@@ -27,6 +27,7 @@ class NodeReconciler(Reconciler[Snapshot]):
         watch(
             stores.class_maps, lambda found: (key for key in self.keys() if key.name in found.data)
         )
+        watch(stores.rule_maps, lambda _: self.keys())
 
     def keys(self) -> Iterable[Key]:
         return self._stores.nodes.stored_keys()
@@ -35,18 +36,17 @@ class NodeReconciler(Reconciler[Snapshot]):
         stores, classes = self._stores, self._stores.classes
         if (node := stores.nodes.get(key)) is None:
             return None
-        listed = key.name in classes.by_config_map and key.name not in classes.by_variable
-        return Snapshot(
-            node=node,
-            classes=classes,
-            class_map=stores.class_map if listed else None,
-            bound=stores.bound_to[key.name],
-        )
+        source = None
+        if not classes.is_named(key.name):
+            source = None if classes.configured(node) is None else stores.rule_map
+        elif key.name not in classes.by_variable:
+            source = stores.class_map
+        bound = stores.bound_to[key.name]
+        return Snapshot(node=node, classes=classes, source=source, bound=bound, now=now())
 
     async def confirm(self, snapshot: Snapshot, plan: Plan, /) -> Snapshot:
-        """The scheduler may just have bound a pod by the old label, and no hold can follow it."""
-        relabels = not plan.paused and any(step.reason == LABEL_DIFFERS for step in plan.steps)
-        if not (relabels and snapshot.node.labels.get(CLASS)):
+        """Read the pods live before a class is replaced: no hold can follow the label's move."""
+        if plan.paused or not decisions.replaces_class(snapshot, plan):
             return snapshot
         bound = await self.ctx.api.list(Pod, fields=[Field("spec.nodeName", snapshot.node.name)])
         return attrs.evolve(snapshot, bound=bound)

@@ -1,1 +1,1 @@
-"""Reports a bound pod that its node's class refuses."""
+"""Reports a bound pod that its node's class refuses, and an unbound one whose class no node has."""

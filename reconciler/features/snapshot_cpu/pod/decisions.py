@@ -11,6 +11,7 @@ import attrs
 from reconciler.features.snapshot_cpu.views import COMPATIBLE, MISMATCH, Pod
 from reconciler.kube.client import Patch
 from reconciler.kube.events import Event
+from reconciler.kube.kinds import FINISHED_PHASES
 from reconciler.kube.objects import JSON, timestamp
 from reconciler.loop.findings import Effect, Finding, State
 from reconciler.loop.plan import Plan
@@ -22,6 +23,8 @@ class Snapshot:
     pod: Pod
     refusal: str | None
     """Why its node's class refuses it."""
+    has_nowhere_to_go: bool = False
+    """It is not bound, and no node has its class."""
     reassert_in: float | None = None
     """If we have written this refusal before: the seconds until we may write it again."""
     now: datetime
@@ -31,7 +34,7 @@ def decide(snapshot: Snapshot) -> Plan:
     pod, stored, message = snapshot.pod, snapshot.pod.condition, snapshot.refusal
     if message is None:
         removal = _write(pod, {"$patch": "delete"}, "Compatible", "removed")
-        return Plan(subjects=[pod], steps=[removal] if stored else [])
+        return Plan(subjects=[pod], steps=[removal] if stored else [], findings=_stranded(snapshot))
 
     wanted = {"status": "False", "reason": MISMATCH, "message": message}
     reported = stored and (stored.status, stored.reason, stored.message) == (*wanted.values(),)
@@ -54,6 +57,16 @@ def decide(snapshot: Snapshot) -> Plan:
     event = Event(pod, MISMATCH, message, warning=True, once=True)
     report = attrs.evolve(_write(pod, wanted, MISMATCH, "set to False"), minor=True, event=event)
     return Plan(subjects=[pod], steps=[report], findings=[refused])
+
+
+def _stranded(snapshot: Snapshot) -> list[Finding]:
+    pod = snapshot.pod
+    if not snapshot.has_nowhere_to_go or pod.status.phase in FINISHED_PHASES:
+        return []
+    message = f'it cannot be scheduled, since no node has the class "{pod.cpu_class}"'
+    advice = "give a node with that CPU the class, or correct the pod's class"
+    since = pod.metadata.creation_timestamp
+    return [Finding(pod.ref, State.WARNING, "NoNodeOfClass", message, advice=advice, since=since)]
 
 
 def _write(pod: Pod, condition: JSON, reason: str, verb: str) -> Update:
