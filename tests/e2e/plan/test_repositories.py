@@ -85,6 +85,7 @@ async def test_a_held_policy_goes_whether_deleted_or_applied_again(
         {("delete", "NetworkPolicy", "PolicyHeld")},
     )
 
+    service.kill()  # Or it frees the name at once.
     await kube.delete("NetworkPolicy", "web", "default")
     again = await repository.json([web])
     assert actions(again) == {"web": "deleting"}
