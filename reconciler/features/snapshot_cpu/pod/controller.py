@@ -34,6 +34,7 @@ class PodReconciler(Reconciler[Snapshot]):
         self._reports: dict[Key, _Report] = {}
         watch, bound_to = self.controller.watch, stores.bound_to
         self._of_class = stores.nodes.index(lambda node: [node.cpu_class])
+        self._changing = stores.nodes.index(lambda n: [n.name] * has_taint(n.spec.taints, TAINT))
         unbound = stores.pods.index(lambda pod: [] if pod.spec.node_name else [pod.cpu_class])
         watch(stores.pods, self._affected)
         watch(
@@ -48,9 +49,8 @@ class PodReconciler(Reconciler[Snapshot]):
 
     def _affected(self, pod: Pod) -> Iterable[Key]:
         """Itself, and while its node's class is changing, the pods that it may hold up."""
-        node = self._stores.nodes.peek(Key("", pod.spec.node_name))
-        changing = node and has_taint(node.spec.taints, TAINT)
-        others = self._stores.bound_to[pod.spec.node_name] if changing else ()
+        name = pod.spec.node_name
+        others = self._stores.bound_to[name] if self._changing[name] else ()
         return [pod.key, *(each.key for each in others if each.cpu_class != pod.cpu_class)]
 
     def keys(self) -> Iterable[Key]:
