@@ -26,6 +26,12 @@ UNKNOWN = Finding(None, State.UNKNOWN, "NoToken", "none")
     [
         ([REPLACED, HELD], [REPLACED, HELD], [], []),
         ([REPLACED, HELD], [REPLACED, WAITS], [REPLACED, WAITS], [HELD]),
+        (
+            [REPLACED, attrs.evolve(WAITS, state=State.HELD)],
+            [REPLACED, WAITS],
+            [REPLACED, WAITS],
+            [],
+        ),
         ([REPLACED, WAITS], [REPLACED, HELD], [HELD], [WAITS]),
         ([REPLACED, NOTICE], [REPLACED], [], [NOTICE]),
         ([UNKNOWN], [UNKNOWN], [UNKNOWN], []),
@@ -130,7 +136,12 @@ NONE = {"max_replacements": 0, "max_deletions": 0, "max_disruptions": 0}
         ([STUCK], {}, 1),
         ([STUCK], {"max_deletions": 9}, 3),
         ([STUCK, REVERTED], NONE | {"approved": True}, 3),
-        ([HELD], {"fail_on": [State.HELD], "approved": True}, 3),
+        ([HELD], {"fail_on": [State.HELD], "approved": True}, 1),
+        (
+            [attrs.evolve(HELD, state=State.INVALID)],
+            {"fail_on": [State.INVALID], "approved": True},
+            3,
+        ),
         ([UNSEEN], NONE, 2),
         ([UNSEEN], NONE | {"approved": True}, 1),
         ([UNSEEN, UNKNOWN], NONE | {"approved": True}, 2),

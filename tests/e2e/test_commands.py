@@ -139,8 +139,6 @@ async def test_plan_reads_files_as_people_save_them(plane, kube, viewer, start_s
         [
             f"Node a: configured {HOW}",
             NOT_ASKED,
-            "Planned as `kubectl apply`. With `--server-side`, add `--force-conflicts`, "
-            "since another writer has set what you change in Node a",
             "Skipped, as no feature that is on reads them: 1 Secret",
             "hypervisors: what would follow",
             "  update\tHypervisor a\tpending\tOutOfSync\t"

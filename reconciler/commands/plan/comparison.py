@@ -12,6 +12,8 @@ def compare(before: Sequence[Finding], after: Sequence[Finding]) -> Comparison:
     ended = [each for each in before if (each.object, each.reason) not in topics]
     # A replacement reads the same whether or not it is held, so to lift its blocker brings it.
     freed = {each.object for each in ended if not each.effect and each.state is not State.WARNING}
+    # A hold may also become a mere wait under the same reason, as when a budget of 0 is raised.
+    freed |= {each.object for each in before if each.state.blocks and not each.effect}
     # Likewise a node's deletion, if the edit lets an eviction through that its drain waits for.
     waited = {(each.object, each.reason) for each in before if each.state is State.WAITING}
     next_up = (each for each in after if each.state is State.PENDING)

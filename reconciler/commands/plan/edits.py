@@ -32,7 +32,6 @@ class Action:
     method: Method | None = None
     """None if nothing was merged."""
     local_because: str = ""
-    may_conflict: bool = False
     because: str = attrs.field(default="", kw_only=True)
     """The mark or the rule that decides, if nothing was merged."""
 
@@ -141,7 +140,7 @@ class Edits:
             advice = "apply it again once it has gone"
             finding = Finding(ref, State.REFUSED, "BeingDeleted", message, Effect.DELETE, advice)
             self._note(overlay.holders(ref), finding)
-        self.actions[ref] = Action(word, merged.method, merged.local_because, merged.may_conflict)
+        self.actions[ref] = Action(word, merged.method, merged.local_because)
 
     async def delete(self, refs: Mapping[Ref, Applier | None], method: Method | None) -> None:
         """Each with what applied it. Where that is None, `method` or its record shows the tool."""

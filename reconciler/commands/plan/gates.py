@@ -55,7 +55,11 @@ def judge(report: Report, gates: Gates) -> Verdict:
         shut.append(f"the edit could not finish: {some(stuck)}")
     for state in gates.fail_on:
         if count := sum(each.state is state for each in findings):
-            shut.append(f"--fail-on {state}: {counted(count, 'finding')}")
+            objection = f"--fail-on {state}: {counted(count, 'finding')}"
+            if state is State.HELD and gates.approved:  # A hold, unlike a mistake, may be meant.
+                excused.append(f"approved: {objection}")
+            else:
+                shut.append(objection)
     if shut:
         return Verdict(3, shut, excused)
 

@@ -70,11 +70,6 @@ class Report:
     def notes(self) -> Iterator[str]:
         if any(action.local_because for action in self.actions.values()):
             yield _NOT_ASKED
-        if unsure := [str(ref) for ref, action in self.actions.items() if action.may_conflict]:
-            yield (
-                f"Planned as `kubectl apply`. With `--server-side`, add `--force-conflicts`, "
-                f"since another writer has set what you change in {some(unsure)}"
-            )
         yield from self.remarks
         if self.skipped:
             kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(self.skipped.items()))

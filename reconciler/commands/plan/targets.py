@@ -66,7 +66,8 @@ class Resolver:
     async def refuse_misspelt_kinds(self, others: Iterable[Source], inputs: Inputs) -> None:
         """Refuse a kind in one of our API groups that neither the cluster nor the input defines."""
         ours = {each.group for each in self._watched if each.custom}
-        suspects = {(e.api_version, e.kind): e for e in others if e.group.lower() in ours}
+        doubtful = (e for e in others if e.group.lower() in ours or Name.of(e).misspelt)
+        suspects = {(each.api_version, each.kind): each for each in doubtful}
         for (api_version, kind), source in suspects.items():
             if not re.fullmatch(r"[a-z0-9.-]+/[a-z0-9]+", api_version):
                 raise BadManifest(f"{source.where}: {api_version!r} is no apiVersion")

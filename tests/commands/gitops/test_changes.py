@@ -168,6 +168,13 @@ async def test_a_failed_build_says_why_unless_that_could_quote_a_secret(repo):
     )
 
 
+async def test_a_path_that_is_too_long_is_refused_by_name(repo):
+    begin(repo)
+    repo.write(SYNC, application("it", "x" * 300))
+    with pytest.raises(Failure, match="Application argocd/it: it leads to a path that"):
+        await repo.change()
+
+
 async def test_a_missing_program_is_named(repo, monkeypatch, tmp_path):
     begin(repo, kustomization("it", "nodes"))
     (tmp_path / "bin").mkdir()

@@ -117,6 +117,8 @@ async def test_a_hook_needs_no_name_and_a_misspelt_kind_is_refused(fleet, privat
     assert outcome(await repository.plan([hook, hook], *GATE)) == (0, set())
     refused = await repository.plan([private | {"kind": "HCloudNodeClass."}])
     assert (refused.code, "has no kind 'HCloudNodeClass.'" in refused.stderr) == (2, True)
+    refused = await repository.plan([application("web", "web") | {"kind": "APPLICATION"}])
+    assert (refused.code, "has no kind 'APPLICATION'" in refused.stderr) == (2, True)
     crd = obj(
         *("apiextensions.k8s.io/v1", "CustomResourceDefinition", "others.karpenter.sh"),
         spec={"names": {"kind": "Other"}},

@@ -99,9 +99,12 @@ async def test_the_workflow_stops_harm_until_it_is_approved(
         return (await shell("kubectl auth can-i list nodes")).returncode == 0
 
     await eventually(may_read)
+    size = {"key": "node.kubernetes.io/instance-type", "operator": "In", "values": ["cx333"]}
+    misspelt = {"requirements": [size]}
     for objects, passes, said in (
         ([private, fleet.node_pool(replicas=5)], True, "1 node added to 4"),
         ([private, fleet.node_pool(replicas=3)], False, "1 deletions are more than 0"),
+        ([private, fleet.node_pool(replicas=4, template=misspelt)], False, "NoFittingType"),
         ([fleet.node_class(), pool], False, "4 of 4 nodes replaced: PublicIPv4Drift"),
     ):
         repo.write("nodes/fleet.yaml", *objects)
@@ -119,4 +122,3 @@ async def test_the_workflow_stops_harm_until_it_is_approved(
     repo.remove(f"{ROOT}/infra.yaml")
     passed, comment = await job()
     assert (passed, "4 of 4 nodes deleted" in comment) == (False, True), comment
-    print(comment)

@@ -8,15 +8,15 @@ import os
 
 import pytest
 
-from tests.e2e.plan.trial import STYLES, Trial
-from tests.e2e.plan.worlds import WORLDS
+from tests.e2e.plan.trial import KEPT_BY, STYLES, Trial
+from tests.e2e.plan.worlds import WORLDS, PolicyHold
 
 EDITS = int(os.environ.get("PLAN_EDITS", "0"))
 CASES = [
     (world, style)
     for place, world in enumerate(WORLDS)
     for number, style in enumerate(STYLES)
-    if EDITS or number == (place + 1) % len(STYLES)
+    if EDITS or number == (place + 1) % len(STYLES) or (world is PolicyHold and style in KEPT_BY)
 ]
 
 
@@ -36,5 +36,7 @@ async def test_what_plan_says_is_what_happens(
         await trial.begin()
         for _ in range(EDITS or 6):
             await trial.step()
+        if kind is PolicyHold:
+            await trial.try_each_mark()
     print("tally", dict(trial.tally), "unknown:", dict(trial.unknowns))
     assert trial.not_compared < trial.tally["edits"] / 2

@@ -44,6 +44,10 @@ def subject(finding):
     return finding["kind"], finding["namespace"], finding["name"]
 
 
+def applies(plan):
+    return {each["apply"] for each in plan["objects"]}
+
+
 def lasting(findings):
     return {(subject(f), f["state"], f["reason"]) for f in findings if f["state"] in LASTING}
 
@@ -67,8 +71,28 @@ class Trial:
         assert await self.apply(self.repository, STYLES[self.style][0]) == ""
         self.standing = await self.settle()
 
-    async def step(self):
-        edited, told = self.edit()
+    async def try_each_mark(self):
+        """Mark an object and delete it from the files, which generated edits seldom do in a row."""
+        original = self.world.initial()[1]
+        name = name_of(original)
+        for key, value in MARKS if self.style in KEPT_BY else MARKS[:1]:
+            # A name of its own, since an object that is kept would outlive its turn.
+            name = (*name[:2], f"marked-{MARKS.index((key, value))}")
+            marked = copy.deepcopy(original)
+            marked["metadata"] |= {"name": name[2], "annotations": {key: value}}
+            assert (
+                await self.apply(
+                    {**self.repository, name: marked}, STYLES[self.style][0], force=True
+                )
+                == ""
+            )
+            others = dict(self.repository)
+            self.repository[name] = marked
+            self.standing = await self.settle()
+            await self.step((others, f"{name}, marked {key}: {value}, is deleted"))
+
+    async def step(self, chosen_edit=None):
+        edited, told = chosen_edit or self.edit()
         flags, role = (
             self.chosen.choice(STYLES[self.style]),
             self.chosen.choice(["viewer", "admin"]),
@@ -99,9 +123,8 @@ class Trial:
         if any(each["kind"] != "Secret" for each in unknown):
             self.tally["unknown"] += 1
             self.not_compared += 1
-        elif (
-            plan and "conflict" in refusal and any("--force-conflicts" in n for n in plan["notes"])
-        ):
+        elif plan and "conflict" in refusal and not given and "client-side" in applies(plan):
+            # Nothing showed that the apply is server-side, and the plan said what it assumed.
             self.tally["not asked"] += 1
         elif refusal and plan:
             assert self.world.only_the_server_knows(refusal), f"{story}\nkubectl: {refusal}"
@@ -112,6 +135,8 @@ class Trial:
             assert "Traceback" not in result.stderr, story
             self.tally["refused"] += 1
         else:
+            spared = {subject(e) for e in plan["objects"] if e["action"] in ("kept", "ignored")}
+            assert spared == self.spared & set(map(subject, plan["objects"])), story
             real = self.world.effects(before, applied, after, self.direct)
             self.compare(plan, real, standing, after.keys() & before.keys() | edited.keys(), story)
             self.tally["unknown" if unknown else "effects" if result.code else "no effect"] += 1
@@ -164,16 +189,21 @@ class Trial:
         self.tally["dry runs"] += len(writes)
         return result
 
-    async def apply(self, objects, flags):
-        """Returns what kubectl says if it refuses."""
-        applied = {name: e for name, e in objects.items() if await self.is_applied(name, e)}
+    async def apply(self, objects, flags, *, force=False):
+        """Returns what kubectl says if it refuses. `force` also creates what a mark would skip."""
+        applied = {
+            name: e
+            for name, e in objects.items()
+            if (force and name not in self.repository) or await self.is_applied(name, e)
+        }
         live = {
             n: await self.kube.get(n[0], n[2], n[1])
             for n in objects.keys() ^ self.repository.keys()
         }
         left = self.repository.keys() - objects.keys()
         gone = [self.repository[name] for name in left if not self.has(live[name], KEPT_BY)]
-        self.tally["left by a mark"] += len(objects) - len(applied) + len(left) - len(gone)
+        self.spared = (objects.keys() - applied.keys()) | (left - set(map(name_of, gone)))
+        self.tally["left by a mark"] += len(self.spared)
         self.direct = {name for name in live if name in applied and not live[name]} | {
             *map(name_of, gone)
         }

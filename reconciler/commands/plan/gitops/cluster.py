@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
 
 import attrs
 import msgspec
@@ -20,7 +21,7 @@ _LISTED = (names.KUSTOMIZATIONS, names.HELM_RELEASES, names.GIT_REPOSITORIES, na
 _ARGO_LABELS = ("app.kubernetes.io/instance", "argocd.argoproj.io/instance")
 
 
-@attrs.define
+@attrs.define(slots=False)
 class Cluster:
     _api: Client
     objects: Mapping[Name, Source]
@@ -55,8 +56,16 @@ class Cluster:
         return self.objects.get(name)
 
     def appliers_under(self, parent: Name) -> list[Source]:
-        others = (each for name, each in self.objects.items() if name.applies and name != parent)
-        return [e for e in others if aliases(parent) & managers(e.body["metadata"])]
+        below = {name for alias in aliases(parent) for name in self._by_manager.get(alias, ())}
+        return [self.objects[name] for name in sorted(below - {parent}) if name.applies]
+
+    @cached_property
+    def _by_manager(self) -> dict[Name, list[Name]]:
+        found: dict[Name, list[Name]] = {}
+        for name, source in self.objects.items():
+            for manager in managers(source.body["metadata"]):
+                found.setdefault(manager, []).append(name)
+        return found
 
     async def capabilities(self) -> list[str]:
         """The flags that tell `helm template` this cluster's version and kinds."""

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 import attrs
 
@@ -72,7 +72,11 @@ class Follower:
     async def applier(self, source: Source, revision: Revision) -> Rendering:
         reading = Reading()
         reading.add(Name.of(source), source.hidden, source.body.get("spec"))
-        render = await _PREPARE[source.kind](source, revision, reading)
+        try:
+            render = await _PREPARE[source.kind](source, revision, reading)
+        except (OSError, UnicodeEncodeError):
+            render = None
+            reading.faults.append("it leads to a path that this file system cannot have")
         if secrets.is_encrypted(source):
             reading.obstacles.append("part of it comes from a Secret")
         return attrs.evolve(await self._run(reading, render), manifest=source)
@@ -188,7 +192,7 @@ async def _sources(applier: Source, revision: Revision) -> list[tuple[str, str, 
 def _explained(error: Failed, reading: Reading) -> str:
     """The program's own words may quote any of its input, so not where that holds a Secret."""
     files = {name: path for name, path in reading.files.items() if path.is_file()}
-    if not any(_may_hold_a_secret(each) for each in files.values()):
+    if not reading.may_hold_a_secret():
         return f"{error}: {clipped(error.words)}" if error.words else str(error)
     for name, path in files.items():
         if path.suffix in folders.SUFFIXES and b"{{" not in path.read_bytes():
@@ -197,7 +201,3 @@ def _explained(error: Failed, reading: Reading) -> str:
             except BadManifest as cause:
                 return f"{error}: {cause}"
     return f"{error}; its message may quote a Secret, so run it yourself to see why"
-
-
-def _may_hold_a_secret(path: Path) -> bool:
-    return b"secret" in path.read_bytes().replace(b"\0", b"").lower()

@@ -1,6 +1,7 @@
 """The kinds of Flux and Argo CD, and how their objects refer to each other."""
 
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from reconciler.commands.plan.inputs import Source
 from reconciler.kube.objects import JSON, Key, Ref, Resource
@@ -37,6 +38,12 @@ class Name(NamedTuple):
     def applies(self) -> bool:
         """Whether it stands for other objects."""
         return self.is_a(*_APPLIERS)
+
+    @property
+    def misspelt(self) -> bool:
+        """Whether it would be such a kind, but for case or a stray character."""
+        loose = self.group, "".join(filter(str.isalnum, normalize("NFKC", self.kind))).lower()
+        return not self.applies and loose in ((e.group, e.kind.lower()) for e in _APPLIERS)
 
     def referred(self, reference: Any) -> "Name":
         """What a `sourceRef`, a `chartRef` or an entry of `valuesFrom` in this object names."""

@@ -8,6 +8,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from reconciler.kube.objects import JSON
 
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _REMOTE = re.compile(r"[a-z][a-z0-9+.-]*://|https?:|git::|[^/]+@[^/]*[:/]|github\.com[:/]", re.I)
+_SECRET = re.compile(rb"kind\W+secret\b|secretgenerator", re.IGNORECASE)
 
 # The fields of a kustomization, or of a built-in plugin's configuration, by what they can name.
 _FILES_OR_FOLDERS = ("resources", "bases", "components")
@@ -76,6 +78,11 @@ class Reading:
         files = {name: checkout.digest(path) for name, path in self.files.items()}
         parts = [self._parts, ascii(sorted(files.items())), ascii(self.obstacles + self.faults)]
         return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
+
+    def may_hold_a_secret(self) -> bool:
+        files = (each.read_bytes() for each in self.files.values() if each.is_file())
+        texts = chain([msgspec.json.encode(self._parts)], files)
+        return any(_SECRET.search(each.replace(b"\0", b"")) for each in texts)  # UTF-16 too.
 
     def locate(self, tree: Checkout, folder: Path, given: str) -> Path | None:
         """Where a path leads. None, with an obstacle, unless that is in the repository."""

@@ -84,8 +84,6 @@ class Merged:
     """Those that refuse the apply unless it is forced, when we cannot tell whether it is."""
     emptied: list[str]
     """The mappings over which a server-side apply may fail, where no dry run has shown it."""
-    may_conflict: bool
-    """Nothing shows how it is applied, and a server-side apply would have to be forced."""
     forced_by: str = ""
     """The mark that has it re-created if the server, which we could not ask, refuses the edit."""
 
@@ -150,12 +148,10 @@ class Merger:
                 raise _Refused(f"conflicts without --force-conflicts: {some(conflicts)}") from None
             because = str(cause)
         others = edit.alternatives(possible) if edit.live else ()
-        assumed = method.inferred and edit.live is not None and not methods.is_applied(edit.live)
         unproven = method.style == "server-side" and (because or edit.takes_over(method))
         emptied = server_side.emptied(edit.live, merged) if edit.ref.resource.custom else ()
         return Merged(
             emptied=sorted(emptied) if unproven else [],
-            may_conflict=assumed and any(edit.conflicts(Method("server-side", methods.KUBECTL))),
             live=edit.live,
             result=result,
             method=method,
