@@ -91,25 +91,17 @@ async def make(session: Session, request: Request) -> Report:
         report.in_use |= feature.in_use()
     edits = Edits(session)
     if by_ownership:
-        ownership, still_there = (
-            await Ownership.read(session, change),
-            resolver.named(given.sources),
-        )
+        ownership = await Ownership.read(session, change)
+        still_there = resolver.named(given.sources)
         removed |= {ref: by for ref, by in ownership.left_behind() if ref not in still_there}
-        judged = [(each, ownership.judge(each)) for each in unrendered]
-        edits.not_rendered(at_stake for _, at_stake in judged if at_stake)
-        report.remarks += (
-            f"{each.name} {each.edit}, and is not rendered: {each.why}. "
-            "It manages nothing that a feature acts on"
-            for each, at_stake in judged
-            if not at_stake
-        )
+        at_stake, harmless = ownership.judge(unrendered)
+        edits.not_rendered(at_stake)
+        report.remarks += harmless
     merger = Merger(session.runtime.api, given, request.merge, request.method)
     idle = inputs.idle_appliers(base, given)
     await edits.apply(targets.applied, resolver.named(base.sources), merger, idle)
-    await edits.delete(
-        {r: by for r, by in removed.items() if r.resource != SECRETS}, request.method
-    )
+    readable = {ref: by for ref, by in removed.items() if ref.resource != SECRETS}
+    await edits.delete(readable, request.method)
     still = dict(secrets.find(given.sources, namespace))
     used = edits.supply(new_secrets, old_secrets, (ref for ref in old_secrets if ref not in still))
     report.actions, report.skipped = edits.actions, targets.skipped(used)
@@ -128,9 +120,8 @@ async def make(session: Session, request: Request) -> Report:
 async def _change(session: Session, request: Request, namespace: str) -> Change:
     api = session.runtime.api
     if request.folder and request.base_ref:
-        return await changes.of_repository(
-            await Cluster.read(api), request.folder, request.base_ref
-        )
+        cluster = await Cluster.read(api)
+        return await changes.of_repository(cluster, request.folder, request.base_ref)
     given, base = _read(request, request.paths), _read(request, request.base_paths)
     return await changes.of_files(api, given, base, namespace)
 

@@ -56,8 +56,7 @@ class Edits:
         async def merge(ref: Ref) -> Merged | Ignored | Recreated | None:
             source = applied[ref]
             if secrets.is_encrypted(source):
-                acted_on = targets.is_acted_on(ref.resource, source.body["metadata"])
-                self._encrypted(ref, source, base.get(ref), self.overlay.watchers(ref) * acted_on)
+                self._encrypted(ref, source, base.get(ref), self.overlay.watchers(ref))
                 return None
             try:
                 return await merger.merge(ref, source, base.get(ref))

@@ -33,6 +33,10 @@ STYLES["argo"] = [["--server-side", "--field-manager=argocd-controller", "--forc
 IGNORED_BY = {"flux": MARKS[1:3]}
 CREATED_ONCE_BY = {"flux": MARKS[3:4]}
 KEPT_BY = {"flux": MARKS[:3], "argo": MARKS[4:5]}
+TRACKING = {
+    "flux": ("labels", {FLUX + "name": "fleet"}),
+    "argo": ("annotations", {"argocd.argoproj.io/tracking-id": "fleet:"}),
+}
 LASTING = ("invalid", "refused", "held", "paused", "warning")
 
 
@@ -172,6 +176,13 @@ class Trial:
         found = obj["metadata"].get("annotations", {}).items() if obj else ()
         return any(each in found for each in marks_by_style.get(self.style, ()))
 
+    def tracked(self, obj):
+        """With the mark that the tool adds to all that it applies."""
+        if self.style not in TRACKING:
+            return obj
+        part, mark = TRACKING[self.style]
+        return obj | {"metadata": obj["metadata"] | {part: obj["metadata"].get(part, {}) | mark}}
+
     async def is_applied(self, name, obj):
         live = await self.kube.get(name[0], name[2], name[1])
         ignored = self.has(obj, IGNORED_BY) or self.has(live, IGNORED_BY)
@@ -208,7 +219,7 @@ class Trial:
             *map(name_of, gone)
         }
         try:
-            if text := yaml.safe_dump_all(applied.values()):
+            if text := yaml.safe_dump_all(map(self.tracked, applied.values())):
                 await asyncio.to_thread(self.plane.kubectl, "apply", "-f", "-", *flags, stdin=text)
         except RuntimeError as refusal:
             for kind, namespace, name in self.direct - left:

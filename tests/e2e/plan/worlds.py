@@ -224,6 +224,10 @@ class PolicyHold(World):
 
     async def equip(self):
         self.env |= policy_hold.limits()
+        # The server keeps this namespace, and the next test must not find our marks on it.
+        original = await self.kube.get("Namespace", "default")
+        del original["metadata"]["resourceVersion"]
+        self.stack.push_async_callback(self.kube.replace, original)
         await self.kubelet.add_node("a")
         await policy_hold.run(self.kube, "web", "default")
 

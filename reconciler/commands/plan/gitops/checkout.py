@@ -170,7 +170,8 @@ class Clone:
 
     async def at(self, commit: str) -> Checkout:
         # Not `git archive`, which leaves out what has the attribute `export-ignore`.
-        root, env = self.scratch / "base", {"GIT_INDEX_FILE": str(self.scratch / "index")}
+        root = self.scratch / "base"
+        env = {"GIT_INDEX_FILE": str(self.scratch / "index"), "GIT_LFS_SKIP_SMUDGE": "1"}
         root.mkdir()
         await _git(self.root, "read-tree", commit, **env)
         await _git(self.root, "checkout-index", "--all", f"--prefix={root}/", **env)

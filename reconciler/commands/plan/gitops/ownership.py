@@ -1,7 +1,7 @@
 """Judges what could not be rendered by what it manages in the cluster."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 import msgspec
@@ -21,6 +21,10 @@ from reconciler.words import some
 
 NOT_RENDERED = "NotRendered"
 _REVIEW = "review the edit and pass --approved"
+_HARMLESS = "It manages nothing that a feature acts on."
+
+AtStake = tuple[Ref | None, Finding]
+"""A finding, after the first of the objects that it is about."""
 
 
 class _Metadata(msgspec.Struct):
@@ -53,8 +57,16 @@ class Ownership:
             }
         return cls(session, change, {Name.at(ref): ref for ref in stakes}, managed)
 
-    def judge(self, unrendered: Unrendered) -> tuple[Ref | None, Finding] | None:
-        """The finding, with the first object at stake. None if nothing is."""
+    def judge(self, changed: Iterable[Unrendered]) -> tuple[list[AtStake], list[str]]:
+        """A finding for each that puts something at stake, and a note for each of the others."""
+        judged = [(each, self._at_stake(each)) for each in changed]
+        return [found for _, found in judged if found], [
+            f"{each.name} {each.edit}, and is not rendered: {each.why}. {_HARMLESS}"
+            for each, found in judged
+            if not found
+        ]
+
+    def _at_stake(self, unrendered: Unrendered) -> AtStake | None:
         name, said = unrendered.name, f"it {unrendered.edit}, and is not rendered: {unrendered.why}"
         if name == FOLDER:
             message = f"--base-ref is not rendered, so deletions do not show: {unrendered.why}"
