@@ -71,6 +71,8 @@ sandboxes:
   # rivalLease: "*/2fa1c467.opensandbox.io"
   # taskPoll: 3s
   # taskStopTimeout: 30s
+  # startTimeout: 5m
+  # ownerlessTimeout: 1h
   # conditionRetry: 10m
   # snapshotRegistryInsecure: false
   # snapshotPushSecret: registry-push

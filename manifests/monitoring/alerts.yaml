@@ -52,6 +52,21 @@ groups:
         annotations:
           summary: Something keeps undoing the writes of the controller {{ $labels.controller }}.
           description: Run `reconciler status` and look for the reason WriteLoop.
+      - alert: ReconcilerSandboxPoolIsExhausted
+        expr: reconciler_sandbox_pool_held_pods >= (reconciler_sandbox_pool_max_pods > 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Sandboxes hold every pod of the Pool {{ $labels.pool }}, so new ones get none.
+          description: Raise its poolMax, or delete sandboxes that are no longer used.
+      - alert: ReconcilerSandboxPoolIsFailing
+        # A crashing pod is briefly not counted, each time that it starts.
+        expr: max_over_time(reconciler_sandbox_pool_failing_pods[2m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods of the Pool {{ $labels.pool }} cannot start.
+          description: Run `reconciler status --feature sandboxes`, which names a pod and the cause.
       - alert: ReconcilerRollIsPaused
         expr: reconciler_findings{feature="hetzner", reason="RollPaused"} > 0
         for: 5m

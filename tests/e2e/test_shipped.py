@@ -16,6 +16,7 @@ from reconciler.commands.check import base_rights
 from reconciler.features import SWITCHES
 from reconciler.kube.client import Client
 from reconciler.wiring import Configuration, assemble
+from tests.e2e.sandboxes.builders import pool
 from tests.e2e.viewer import stored_by_viewer, viewer_token
 
 SETTINGS = {
@@ -141,6 +142,8 @@ async def test_with_every_feature_on_it_is_silent_checks_out_and_exports_what_mo
         paused = {"name": "hive", "annotations": {"reconciler.internal/paused": "true"}}
         await kube.create(hive | {"metadata": paused})
         await eventually(lambda: service.metric("reconciler_findings", state="paused"))
+        await kube.create(pool("a", buffer=(0, 0)))
+        await eventually(lambda: service.metric("reconciler_sandbox_pool_max_pods"))
         exported = {sample.name for sample in await service.samples()}
 
     folder = MANIFESTS / "monitoring"

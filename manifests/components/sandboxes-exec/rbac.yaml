@@ -4,9 +4,6 @@ metadata:
   name: reconciler-sandboxes-exec
 rules:
   - apiGroups: [""]
-    resources: [pods]
-    verbs: [patch]
-  - apiGroups: [""]
     resources: [pods/exec]
     verbs: [get, create]
 ---

@@ -26,7 +26,11 @@ rules:
     verbs: [list]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
+  # To hand out pods on cordoned nodes last.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

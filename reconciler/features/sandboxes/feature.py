@@ -1,10 +1,14 @@
 from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
-from reconciler.features.sandboxes import checkpoints, views
+from prometheus_client import REGISTRY as METRICS
+
+from reconciler.features.sandboxes import checkpoints, marks, views
 from reconciler.features.sandboxes.allocation import assignment
 from reconciler.features.sandboxes.allocation.stock import PodState
 from reconciler.features.sandboxes.expiry.controller import ExpiryReconciler
+from reconciler.features.sandboxes.gauges import PoolGauges
+from reconciler.features.sandboxes.pod.controller import PodReconciler
 from reconciler.features.sandboxes.pool import scaling
 from reconciler.features.sandboxes.pool.controller import PoolReconciler
 from reconciler.features.sandboxes.preview import Preview
@@ -20,12 +24,14 @@ from reconciler.features.sandboxes.views import (
     SANDBOXES,
     SNAPSHOTS,
     Pod,
+    Pool,
     Sandbox,
 )
 from reconciler.kube import errors
 from reconciler.kube.client import Client, without_finalizer
-from reconciler.kube.kinds import CONFIG_MAPS, JOBS, LEASES, PODS
+from reconciler.kube.kinds import CONFIG_MAPS, JOBS, LEASES, NODES, PODS
 from reconciler.kube.objects import Key, Object, Ref, metadata_view
+from reconciler.kube.selectors import Selector
 from reconciler.loop.context import Context
 from reconciler.loop.feature import READ, Check, Feature, Mark, Right
 from reconciler.loop.findings import Finding, Progress
@@ -35,6 +41,7 @@ from reconciler.words import counted
 
 _FINALIZERS = (views.POOL_ALLOCATION, views.TASK_CLEANUP, views.SNAPSHOT_CLEANUP)
 _WITHOUT_EXEC = "the Restart strategy deletes pods instead; the component sandboxes-exec grants it"
+_WITHOUT_NODES = "pods on cordoned nodes are handed out like any others"
 _WITHOUT_JOBS = f"needed once {REGISTRY} is set; the component sandboxes-snapshots grants it"
 
 
@@ -63,10 +70,14 @@ class Sandboxes(Feature[SandboxSettings]):
         self._stores = stores = Stores(settings, ctx)
         self._prerequisites = (EvenIfAbsent(stores.pools), stores.pods, stores.sandboxes)
         self._executors = Executors(settings, self._permit, self._wake_sandbox)
-        self._sandboxes = SandboxReconciler(ctx, stores, self._executors)
+        self._pods = PodReconciler(ctx, stores)
+        wake_pod = self._pods.controller.wake
+        self._sandboxes = SandboxReconciler(ctx, stores, self._executors, wake_pod)
         ExpiryReconciler(ctx, stores)
         restarts = RestartReconciler(ctx, stores)
-        self._pools = PoolReconciler(ctx, stores, self._wake_sandbox, restarts.controller.wake)
+        self._pools = PoolReconciler(
+            ctx, stores, self._wake_sandbox, restarts.controller.wake, wake_pod
+        )
         self._snapshots = SnapshotReconciler(ctx, stores)
 
     def _wake_sandbox(self, key: Key) -> None:
@@ -80,11 +91,12 @@ class Sandboxes(Feature[SandboxSettings]):
         # The address of a pod that has gone may be another pod's by now.
         if current is None or current.uid != pod.uid or current.deleting:
             raise errors.WriteRefused(f"{pod.ref} is gone")
-        if pod.pool and (user is None or user.uid != sandbox.uid):
+        if pod.pooled and (user is None or user.uid != sandbox.uid):
             raise errors.WriteRefused(f"{pod.ref} is no longer this sandbox's")
 
     async def lead(self) -> None:
         self._stores.ledger.on_change = self._pools.controller.wake
+        METRICS.register(PoolGauges(self._stores))
         await self._executors.run()
 
     def rights(self) -> Iterator[Right]:
@@ -93,17 +105,17 @@ class Sandboxes(Feature[SandboxSettings]):
                 (POOLS, READ),
                 (SANDBOXES, (*READ, "patch", "delete")),
                 (SNAPSHOTS, (*READ, "create", "patch", "delete")),
-                (PODS, (*READ, "create", "delete")),
+                (PODS, (*READ, "create", "patch", "delete")),
             ):
                 yield Right(resource, verbs, namespace=namespace)
             for resource in (POOLS, SANDBOXES, SNAPSHOTS):
                 yield Right(resource, ("patch",), "status", namespace)
                 # For `blockOwnerDeletion`, where OwnerReferencesPermissionEnforcement is on.
                 yield Right(resource, ("update",), "finalizers", namespace)
-            yield Right(PODS, ("patch",), "", namespace, optional=_WITHOUT_EXEC)
             yield Right(PODS, ("get", "create"), "exec", namespace, optional=_WITHOUT_EXEC)
             lost = "" if self.settings.registry else _WITHOUT_JOBS
             yield Right(JOBS, ("list", "watch", "create", "delete"), "", namespace, optional=lost)
+        yield Right(NODES, ("list", "watch"), optional=_WITHOUT_NODES)
         yield Right(CONFIG_MAPS, ("list", "watch"), "", self.ctx.namespace, assignment.CONFIG_MAP)
         if rival := self.settings.rival_lease:
             yield Right(LEASES, ("list",), "", rival.namespace, rival.name)
@@ -120,7 +132,9 @@ class Sandboxes(Feature[SandboxSettings]):
         return f"{pods}, {counted(len(stores.sandboxes), 'BatchSandbox', 'BatchSandboxes')}"
 
     async def preview(self) -> Iterable[Finding]:
-        return await Preview(self._stores, self._sandboxes, self._pools, self._snapshots).findings()
+        return await Preview(
+            self._stores, self._sandboxes, self._pools, self._snapshots, self._pods
+        ).findings()
 
     async def notices(self) -> Iterable[Finding]:
         if not (problem := self._stores.profile().problem):
@@ -139,8 +153,11 @@ class Sandboxes(Feature[SandboxSettings]):
         stores = self._stores
         if blocker := first_blocker([*stores.ledger_stores, stores.snapshots]):
             return [Check("checkpoint providers and snapshot formats", "unknown", blocker)]
-        owners = (*stores.pools, *stores.sandboxes)
-        return list(checkpoints.preflight(owners, stores.pods, stores.snapshots))
+        owners: list[Pool | Sandbox] = [*stores.pools, *stores.sandboxes]
+        return [
+            *checkpoints.preflight(owners, stores.pods, stores.snapshots),
+            stores.unsupported.preflight([*owners, *stores.snapshots]),
+        ]
 
     def in_use(self) -> dict[Ref, Ref]:
         stores = self._stores
@@ -150,7 +167,11 @@ class Sandboxes(Feature[SandboxSettings]):
 
     @classmethod
     async def marks(cls, api: Client) -> Iterable[Mark]:
-        return [Mark(obj, f"finalizer {name}") for obj, name in await _finalizers(api)]
+        held = await api.list(Pod, labels=Selector.parse(views.SANDBOX_UID))
+        return [
+            *(Mark(pod, "the mark of its sandbox", marks.taken_off(pod)) for pod in held),
+            *(Mark(obj, f"finalizer {name}") for obj, name in await _finalizers(api)),
+        ]
 
     @classmethod
     async def ties(cls, api: Client) -> Iterable[Mark]:

@@ -25,7 +25,7 @@ AFFINITY_EXPRESSIONS = 32
 AFFINITY_VALUES = 500
 RESOURCE_REQUESTS = 200
 
-_LABEL_VALUE = 63
+LABEL_VALUE = 63
 
 
 def excess(what: str, amount: int, limit: int) -> str:
@@ -48,7 +48,7 @@ def checked_size(value: Any, field: str) -> int:
 
 
 def require_label_value(name: str, label: str) -> None:
-    if len(name) > _LABEL_VALUE:
+    if len(name) > LABEL_VALUE:
         raise InvalidSpec(
-            f"the name has {len(name)} characters, but the pod label {label} holds {_LABEL_VALUE}"
+            f"the name has {len(name)} characters, but the pod label {label} holds {LABEL_VALUE}"
         )

@@ -17,9 +17,11 @@ from reconciler.features.sandboxes import views
 from reconciler.features.sandboxes.allocation import recycling
 from reconciler.features.sandboxes.allocation.ledger import Ledger
 from reconciler.features.sandboxes.expiry import decisions as expiry
+from reconciler.features.sandboxes.pod.controller import PodReconciler
 from reconciler.features.sandboxes.pool import forecast
 from reconciler.features.sandboxes.pool.controller import PoolReconciler, deleted_pods
 from reconciler.features.sandboxes.restart import decisions as restart
+from reconciler.features.sandboxes.sandbox import pause
 from reconciler.features.sandboxes.sandbox.controller import SandboxReconciler
 from reconciler.features.sandboxes.sandbox.snapshot import Snapshot
 from reconciler.features.sandboxes.sandbox.steps import Allocate, CreateReplica, Detach
@@ -34,7 +36,7 @@ from reconciler.features.sandboxes.views import (
     SnapshotPhase,
 )
 from reconciler.kube import errors
-from reconciler.kube.objects import JSON, Meta, Owner, now, with_metadata
+from reconciler.kube.objects import JSON, Owner, now, with_metadata
 from reconciler.kube.views import IS_READY
 from reconciler.loop.findings import Effect, Finding, State
 from reconciler.loop.plan import MAX_STEPS, Plan
@@ -44,6 +46,7 @@ from reconciler.turns import finish, give_way
 
 # A pause with its resume already asked for, the longest chain, takes about ten passes.
 _MOST_PASSES = 16
+_NO_MARK = {views.SANDBOX_UID: None}
 
 
 class Preview:
@@ -55,11 +58,13 @@ class Preview:
         sandboxes: SandboxReconciler,
         pools: PoolReconciler,
         snapshots: SnapshotReconciler,
+        pods: PodReconciler,
     ) -> None:
         self._stores = stores
         self._sandboxes = sandboxes
         self._pools = pools
         self._snapshots = snapshots
+        self._pods = pods
         self._ledger = Ledger()
         self._found: dict[Finding, None] = {}
         self._told: set[object] = set()
@@ -69,6 +74,7 @@ class Preview:
         # These are taken at the same moment as the ledger's copy.
         sandboxes, subjects = list(stores.sandboxes), list(stores.snapshots)
         pools = [pool for pool in stores.pools if not pool.deleting]
+        pods = [pod for pod in stores.pods if not pod.deleting]
         ledger = self._ledger = await finish(stores.ledger.scratch())
         for pool in pools:
             await self._hand_out(pool)
@@ -76,6 +82,9 @@ class Preview:
             with self._reporting_failure():
                 plan = self._snapshots.decide(self._snapshots.observe_in(ledger, subject))
                 await self._add(plan.render())
+        for pod in pods:
+            with self._reporting_failure():
+                await self._add(self._pods.decide(self._pods.observe_in(ledger, pod)).render())
         first_passes = {pool.key: await self._pool_now(pool) for pool in pools}
 
         # Nothing is imagined of a sandbox until all have been decided as they are. Their plans
@@ -146,6 +155,8 @@ class Preview:
         return 0, []
 
     async def _pool_later(self, pool: Pool, first_pass: tuple[int, list[Pod]]) -> None:
+        if self._ledger.left_alone(pool):
+            return
         created, deleted = first_pass
         for pod in deleted:
             self._ledger.reserve_for_deletion(pod)
@@ -173,9 +184,25 @@ class Preview:
         await give_way()
         return snapshot
 
+    def _expiry(self, sandbox: Sandbox) -> Plan:
+        if self._ledger.left_alone(sandbox):
+            return Plan()
+        return expiry.decide(expiry.Snapshot(sandbox=sandbox, now=now()))
+
+    async def _give_back(self, snapshot: Snapshot) -> None:
+        """Show and imagine what becomes of its returned pods that no Pool deletes."""
+        for name in snapshot.returning:
+            if (pod := self._ledger.pool_pod(snapshot.sandbox.sibling(name))) and not pod.deleting:
+                plan = self._pods.decide(self._pods.observe_in(self._ledger, pod))
+                await self._add_later(plan.render(later=True))
+                if plan.steps and not pod.paused:
+                    unmarked = with_metadata(pod, labels=_merged(pod.labels, _NO_MARK))
+                    deleted = isinstance(plan.steps[0], Delete)
+                    self._ledger.see_pod(pod.key, None if deleted else unmarked)
+
     async def _sandbox_now(self, sandbox: Sandbox) -> bool:
         """Returns whether more is to follow from its plan."""
-        expiring = expiry.decide(expiry.Snapshot(sandbox=sandbox, now=now()))
+        expiring = self._expiry(sandbox)
         await self._add(expiring.render())
         shown = await self._render(self._sandboxes.decide(await self._observe(sandbox)))
         await self._add(shown)
@@ -183,7 +210,7 @@ class Preview:
 
     async def _sandbox_later(self, sandbox: Sandbox) -> None:
         snapshot = await self._observe(sandbox)
-        plan = expiry.decide(expiry.Snapshot(sandbox=sandbox, now=now()))
+        plan = self._expiry(sandbox)
         if plan.paused or not plan.steps:
             # What was imagined of the sandboxes before it may have changed its plan.
             plan = self._sandboxes.decide(snapshot)
@@ -202,6 +229,7 @@ class Preview:
                 return
             self._ledger.see_sandbox(sandbox.key, sandbox)
             await give_way()
+            await self._give_back(await self._observe(sandbox))
             self._ledger.offer(sandbox.sibling(self._ledger.binding(sandbox).pool))
             snapshot = _answered(attrs.evolve(await self._observe(sandbox), pause_snapshot=saved))
             await give_way()
@@ -213,6 +241,9 @@ class Preview:
     ) -> tuple[Sandbox, SandboxSnapshot | None]:
         """The sandbox and its pause snapshot after the step. Pods change in the ledger."""
         match step:
+            case Update(target=SandboxSnapshot()) if saved:
+                owner = msgspec.convert(sandbox.as_owner(controller=True), Owner)
+                return sandbox, with_metadata(saved, owner_references=(owner,))
             case Update():
                 if isinstance(step, Allocate):
                     self._ledger.take(sandbox)
@@ -225,7 +256,8 @@ class Preview:
                     [{"name": each.name} for each in step.pod.spec.containers] if step.pod else []
                 )
                 template = {"template": {"spec": {"containers": names}}} if names else {}
-                return _patched(sandbox, {"spec": {"poolRef": None, **template}}), saved
+                begun = pause.BEGIN_DETACH if step.pod else {}
+                return _patched(sandbox, {"spec": {"poolRef": None, **template}} | begun), saved
             case Delete(target=Sandbox()):
                 return with_metadata(sandbox, deletion_timestamp=now()), saved
             case Delete(target=SandboxSnapshot()):
@@ -244,11 +276,10 @@ class Preview:
             case CreateReplica(target=ref) if (
                 sandbox.phase == Phase.RESUMING and sandbox.spec.replicas <= MAX_STEPS
             ):
-                owner = msgspec.convert(sandbox.as_owner(controller=True), Owner)
-                started = Pod(
-                    Meta(ref.key.name, ref.key.namespace, owner_references=(owner,)),
-                    status=views.PodStatus(phase="Running", ip="imagined", conditions=(IS_READY,)),
-                )
+                name = {"name": ref.key.name, "namespace": ref.key.namespace}
+                owned = {"ownerReferences": [sandbox.as_owner(controller=True)]}
+                status = views.PodStatus(phase="Running", ip="imagined", conditions=(IS_READY,))
+                started = msgspec.convert({"metadata": name | owned, "status": status}, Pod)
                 self._ledger.see_pod(started.key, started)
         return sandbox, saved
 

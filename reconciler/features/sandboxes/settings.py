@@ -47,6 +47,8 @@ class SandboxSettings(Settings):
     task_poll: float = setting("RECONCILER_SANDBOXES_TASK_POLL", duration, "3s")
     task_stop_timeout: float = setting("RECONCILER_SANDBOXES_TASK_STOP_TIMEOUT", duration, "30s")
     condition_retry: float = setting("RECONCILER_SANDBOXES_CONDITION_RETRY", duration, "10m")
+    start_timeout: float = setting("RECONCILER_SANDBOXES_START_TIMEOUT", duration, "5m")
+    ownerless_timeout: float = setting("RECONCILER_SANDBOXES_OWNERLESS_TIMEOUT", duration, "1h")
     registry: str | None = setting(REGISTRY, _registry)
     registry_insecure: bool = setting(f"{REGISTRY}_INSECURE", boolean, "false")
     push_secret: str | None = setting("RECONCILER_SANDBOXES_SNAPSHOT_PUSH_SECRET", object_name)

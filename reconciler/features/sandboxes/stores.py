@@ -6,21 +6,41 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from reconciler.features.sandboxes import limits, specs, views
+from reconciler.features.sandboxes import limits, marks, specs, views
 from reconciler.features.sandboxes.allocation import assignment, record
 from reconciler.features.sandboxes.allocation.assignment import Candidate, Choice, Ranking
 from reconciler.features.sandboxes.allocation.ledger import Ledger
 from reconciler.features.sandboxes.settings import SandboxSettings
+from reconciler.features.sandboxes.unsupported import Unsupported
 from reconciler.features.sandboxes.views import Job, Pod, Pool, Sandbox, SandboxSnapshot
 from reconciler.kube import errors
-from reconciler.kube.objects import LAST_APPLIED, Key, V, trimmed, with_metadata
-from reconciler.kube.selectors import Selector, named
+from reconciler.kube.kinds import NODES
+from reconciler.kube.objects import LAST_APPLIED, Key, V, metadata_view, trimmed, with_metadata
+from reconciler.kube.selectors import Field, Selector, named
 from reconciler.kube.views import IS_READY, ConfigMap
 from reconciler.loop.context import Context
 from reconciler.loop.store import Change, Store
 
+_POD_LABELS = (
+    views.POOL_NAME,
+    views.POOL_REVISION,
+    views.EVICT,
+    views.SANDBOX_NAME,
+    views.SANDBOX_UID,
+    views.POD_INDEX,
+)
+_POD_ANNOTATIONS = (
+    views.RESTART_RECORD,
+    views.CHECKPOINT_PROVIDER,
+    views.MARK_ADDED,
+    views.REPLACEMENT,
+    *marks.KEEP_NODE,
+)
+
 
 def _is_ours(pod: Pod) -> bool:
+    if pod.controller is None:
+        return pod.pooled or views.POD_INDEX in pod.labels
     return bool(pod.pool or views.owner_of(pod, views.SANDBOXES))
 
 
@@ -28,8 +48,8 @@ def _trim_pod(pod: Pod) -> Pod:
     conditions = (IS_READY,) if IS_READY in pod.status.conditions else ()
     return trimmed(
         replace(pod, status=replace(pod.status, conditions=conditions)),
-        labels=(views.POOL_NAME, views.POOL_REVISION, views.EVICT),
-        annotations=(views.RESTART_RECORD, views.CHECKPOINT_PROVIDER),
+        labels=_POD_LABELS,
+        annotations=_POD_ANNOTATIONS,
     )
 
 
@@ -62,6 +82,13 @@ class Stores:
         self.profiles = ctx.watch(
             ConfigMap, namespaces=[ctx.namespace], fields=[named(assignment.CONFIG_MAP)]
         )
+        self.unsupported = Unsupported(ctx, where)
+        cordoned = ctx.watch(
+            metadata_view(NODES),
+            fields=[Field("spec.unschedulable", "true")],
+            trim=trimmed,
+            essential=False,
+        )
         self.jobs: Store[Job] | None = None
         if settings.registry:
             self.jobs = ctx.watch(Job, namespaces=where, labels=Selector.parse(views.SNAPSHOT_NAME))
@@ -71,7 +98,7 @@ class Stores:
         self.sandbox_problems = specs.SpecCache(self.sandboxes, specs.check_sandbox)
 
         # Subscribed before any controller, so the ledger is current when a key is queued.
-        self.ledger = Ledger()
+        self.ledger = Ledger(self.unsupported.left_alone, lambda node: Key("", node) in cordoned)
         _feed(self.pools, self.ledger.see_pool)
         _feed(self.pods, self.ledger.see_pod)
         # Any new version ends a reservation, and pods are granted only to the latest.
@@ -107,7 +134,7 @@ class Stores:
 
         def candidates() -> Iterator[Candidate]:
             for pool in pools:
-                if not pool.deleting:
+                if not (pool.deleting or ledger.left_alone(pool)):
                     stock, supply = ledger.stock(pool), self.parsed_pools[pool].supply
                     yield Candidate(pool, supply, stock.allocated, stock.present.total())
 

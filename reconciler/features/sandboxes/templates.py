@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from reconciler.features.sandboxes import limits, merge, views
+from reconciler.features.sandboxes import limits, marks, merge, views
 from reconciler.features.sandboxes.views import InvalidSpec, Pool, Sandbox
 from reconciler.kube.objects import JSON, Object, View
 from reconciler.turns import Work
@@ -18,6 +18,7 @@ _OUR_LABELS = (
     views.POOL_REVISION,
     views.SANDBOX_NAME,
     views.POD_INDEX,
+    views.SANDBOX_UID,
     views.EVICT,
 )
 
@@ -78,13 +79,19 @@ def revision(pool: Pool) -> str:
     return hashlib.sha256(msgspec.json.encode(pool.spec.template, order="sorted")).hexdigest()[:16]
 
 
-def _pod(template: JSON, owner: Object, labels: dict[str, str], **identity: str) -> JSON:
+def _without(mapping: JSON | None, *keys: str) -> JSON:
+    return {key: value for key, value in (mapping or {}).items() if key not in keys}
+
+
+def _pod(template: JSON, owner: Object, labels: JSON, defaults: JSON, **identity: str) -> JSON:
+    """`defaults` are annotations that the template may override."""
     given = template.get("metadata") or {}
     metadata = {
         **identity,
         "namespace": owner.namespace,
-        "labels": (given.get("labels") or {}) | labels,
-        "annotations": given.get("annotations"),
+        # A template may have been copied from a used pod.
+        "labels": _without(given.get("labels"), views.SANDBOX_UID) | labels,
+        "annotations": defaults | (given.get("annotations") or {}),
         "finalizers": given.get("finalizers"),
         "ownerReferences": [owner.as_owner(controller=True)],
     }
@@ -96,7 +103,7 @@ def pool_pod(pool: Pool, revision: str) -> JSON:
     prefix = f"{pool.name}-"
     name = prefix[:58] + "".join(secrets.choice(_SUFFIX_ALPHABET) for _ in range(5))
     labels = {views.POOL_NAME: pool.name, views.POOL_REVISION: revision}
-    return _pod(pool.spec.template, pool, labels, name=name, generateName=prefix)
+    return _pod(pool.spec.template, pool, labels, {}, name=name, generateName=prefix)
 
 
 def check_replicas(sandbox: Sandbox) -> Work[None]:
@@ -114,22 +121,21 @@ def replica_name(sandbox: Sandbox, index: int) -> str:
     return f"{sandbox.name}-{index}"
 
 
-def replica_pod(sandbox: Sandbox, index: int) -> JSON:
-    """Only for a sandbox that has passed `check_replicas`."""
+def replica_pod(sandbox: Sandbox, index: int, *, replacement: bool = False) -> JSON:
+    """The pod of one replica. Only for a sandbox that has passed `check_replicas`."""
     spec = sandbox.spec
     template = merge.shard(spec.template, spec.shard_patches, index, merge.POD_KEYS)
     labels = {views.SANDBOX_NAME: sandbox.name, views.POD_INDEX: str(index)}
-    return _pod(template, sandbox, labels, name=replica_name(sandbox, index))
+    defaults = marks.KEEP_NODE | ({views.REPLACEMENT: "true"} if replacement else {})
+    return _pod(template, sandbox, labels, defaults, name=replica_name(sandbox, index))
 
 
 def from_pod(pod: JSON) -> JSON:
     """What a paused sandbox keeps of its pool pod."""
-
-    def without(mapping: JSON | None, *keys: str) -> JSON:
-        return {key: value for key, value in (mapping or {}).items() if key not in keys}
-
+    annotations = pod["metadata"].get("annotations") or {}
+    ours = (views.RESTART_RECORD, views.MARK_ADDED, *marks.added(annotations))
     metadata = {
-        "labels": without(pod["metadata"].get("labels"), *_OUR_LABELS),
-        "annotations": without(pod["metadata"].get("annotations"), views.RESTART_RECORD),
+        "labels": _without(pod["metadata"].get("labels"), *_OUR_LABELS),
+        "annotations": _without(annotations, *ours),
     }
-    return {"metadata": metadata, "spec": without(pod["spec"], "nodeName", "ephemeralContainers")}
+    return {"metadata": metadata, "spec": _without(pod["spec"], "nodeName", "ephemeralContainers")}

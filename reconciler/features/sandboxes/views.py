@@ -9,6 +9,7 @@ import msgspec
 from reconciler.kube.conditions import Conditions
 from reconciler.kube.kinds import FINISHED_PHASES, JOBS, PODS
 from reconciler.kube.objects import JSON, PREFIX, Key, Object, Owner, Resource, View
+from reconciler.kube.owners import Owned
 from reconciler.kube.views import IS_READY, Flag
 from reconciler.words import quoted
 
@@ -23,6 +24,7 @@ EVICT = "pool.opensandbox.io/evict"
 SANDBOX_NAME = f"batch-sandbox.{GROUP}/name"
 POD_INDEX = f"batch-sandbox.{GROUP}/pod-index"
 SNAPSHOT_NAME = f"{GROUP}/sandbox-snapshot-name"
+SANDBOX_UID = f"{PREFIX}sandbox-uid"
 NODE_ACCESS = f"{GROUP}/privileged-node-access"
 
 ALLOC_STATUS = f"{GROUP}/alloc-status"
@@ -35,6 +37,11 @@ CHECKPOINT_PROVIDER = f"{GROUP}/checkpoint-provider"
 EARLIER_RESTARTS = f"{PREFIX}earlier-restarts"
 REPLACE_LOST_PODS = f"{PREFIX}replace-lost-pods"
 FINISHED_TASKS = f"{PREFIX}finished-tasks"
+DETACHING = f"{PREFIX}detaching"
+WAS_PAUSED = f"{PREFIX}was-paused"
+SAVED_IMAGES = f"{PREFIX}saved-images"
+MARK_ADDED = f"{PREFIX}mark-added"
+REPLACEMENT = f"{PREFIX}replaces-lost-pod"
 
 POOL_ALLOCATION = f"pool.{GROUP}/pool-allocation"
 TASK_CLEANUP = f"batch-sandbox.{GROUP}/task-cleanup"
@@ -141,7 +148,12 @@ class Sandbox(Object, frozen=True):
 
     @property
     def phase(self) -> str:
-        return self.status.get("phase") or Phase.NEW
+        """Its stored phase. A backup restores no status, so annotations stand in for `Paused`."""
+        if phase := self.status.get("phase"):
+            return phase  # type: ignore[no-any-return]
+        # OpenSandbox's controller and version 0.2.0 leave only the emptied endpoints.
+        gave_up_its_pod = self.spec.pause and self.annotations.get(ENDPOINTS) == "[]"
+        return Phase.PAUSED if gave_up_its_pod or WAS_PAUSED in self.annotations else Phase.NEW
 
     @property
     def conditions(self) -> Conditions:
@@ -247,7 +259,7 @@ class PodStatus(View, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
 
 
-class Pod(Object, frozen=True):
+class Pod(Owned, frozen=True):
     resource = PODS
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
@@ -267,6 +279,18 @@ class Pod(Object, frozen=True):
     @property
     def pool(self) -> Owner | None:
         return owner_of(self, POOLS)
+
+    @property
+    def pooled(self) -> bool:
+        """Whether it came from a Pool. Deleting that, or a restore, takes its owner away."""
+        if self.controller:
+            return self.pool is not None
+        return bool(self.marked_for) or POOL_NAME in self.metadata.labels
+
+    @property
+    def marked_for(self) -> str:
+        """The uid of the sandbox that has used it since it was last recycled, if any has."""
+        return self.metadata.labels.get(SANDBOX_UID, "")
 
     @property
     def revision(self) -> str:

@@ -16,6 +16,12 @@ POOL_ALLOCATION = "pool.sandbox.opensandbox.io/pool-allocation"
 TASK_CLEANUP = "batch-sandbox.sandbox.opensandbox.io/task-cleanup"
 PAUSED = "reconciler.internal/paused"
 REPLACE_LOST = "reconciler.internal/replace-lost-pods"
+MARK = "reconciler.internal/sandbox-uid"
+SANDBOX_NAME = "batch-sandbox.sandbox.opensandbox.io/name"
+KEEP_NODE = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
 REGISTRY = "registry.test/snaps"
 WITH_SNAPSHOTS = {"RECONCILER_SANDBOXES_SNAPSHOT_REGISTRY": REGISTRY}
 
@@ -64,6 +70,13 @@ def conditions(obj):
 
 def name_of(obj):
     return obj["metadata"]["name"]
+
+
+def backed_up(obj):
+    """As a backup tool restores it: with no uid, status or owners."""
+    kept = ("name", "namespace", "labels", "annotations", "finalizers")
+    metadata = {key: value for key, value in obj["metadata"].items() if key in kept}
+    return {key: value for key, value in obj.items() if key != "status"} | {"metadata": metadata}
 
 
 class Site:
@@ -131,6 +144,18 @@ class Site:
             return len([ip for ip in annotation(obj, ENDPOINTS) or () if ip]) == ready
 
         return listed(await self.until(name, has_endpoints, phase="Succeed", ready=ready, **status))
+
+    async def marked(self, name):
+        """Its pool pods by name, once each has its mark."""
+        sandbox = await self.until(name, listed)
+
+        async def all_marked():
+            pods = {k: pod for k, pod in (await self.pods()).items() if k in listed(sandbox)}
+            marks = [pod["metadata"]["labels"].get(MARK) for pod in pods.values()]
+            assert marks == [sandbox["metadata"]["uid"]] * len(listed(sandbox))
+            return pods
+
+        return await eventually(all_marked)
 
     async def events(self, name, reason):
         return await self.kube.events(self.namespace, name=name, reason=reason)

@@ -65,7 +65,8 @@ async def test_a_warm_pool_delivers_within_the_write_budget(plane, site, executo
         writes = writes_by_object(service, mark)
         on_pool = writes.pop(("pools", "a"))
         print(f"{len(names)} x {list(how)}: {seconds:.2f} s, {on_pool} writes to the Pool")
-        assert writes == {("batchsandboxes", name): 3 for name in names}
+        marks = {("pods", name): 1 for name in await site.pods()}
+        assert writes == {("batchsandboxes", name): 3 for name in names} | marks
         assert on_pool <= 2 + 2 * (seconds + 1)
         if "taskTemplate" not in how:
             await clear(site, 100)

@@ -72,7 +72,8 @@ async def test_exactly_what_plan_predicts_changes(plane, kube, site, start_servi
         return write.verb, f"{write.name[:-5]}*" if generated else write.name
 
     done = [w for w in service.writes(mark) if w.code < 300 and not w.subresource]
-    assert Counter(as_planned(w) for w in done if w.resource == "pods") == pods
+    unmarked = (w for w in done if w.resource == "pods" and w.verb != "patch")
+    assert Counter(map(as_planned, unmarked)) == pods
     assert {w.name for w in done if w.resource not in ("pods", "events")} == {
         f["name"] for f in found if f["effect"] and f["kind"] != "Pod"
     }
@@ -106,6 +107,7 @@ async def test_a_dry_run_writes_nothing_and_release_lists_what_needs_a_successor
     service.env |= {"RECONCILER_DRY_RUN": "false", "RECONCILER_SANDBOXES_NAMESPACES": "default"}
     await service.restart()
     held = await example.running("experiment", 2)
+    await example.marked("experiment")
     assert await service.stop() == 0
     assert "status" not in await elsewhere.get("ignored", "Pool")
 
@@ -114,5 +116,6 @@ async def test_a_dry_run_writes_nothing_and_release_lists_what_needs_a_successor
     result = await service.cli("release", "--feature", "sandboxes")
     assert POOL_ALLOCATION in result.stdout, result
     assert "experiment" in result.stdout
-    assert {each.resource for each in service.writes(mark)} <= {"selfsubjectaccessreviews"}
+    written = {w.name for w in service.writes(mark) if w.resource != "selfsubjectaccessreviews"}
+    assert written == set(held)
     assert set(held) <= (await example.pods()).keys()

@@ -50,6 +50,6 @@ async def test_only_a_restart_after_the_allocation_is_reported(plane, kubelet, s
 
     await site.remove("first")
     assert await site.running("next") == [name]
-    assert await findings(service) == set()
+    assert await findings(service) == {("a", "PoolExhausted")}
     await kubelet.restart_container(pod)
     assert "1 restart in" in await site.event("next", "ContainerRestarted")

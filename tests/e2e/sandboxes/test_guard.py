@@ -9,7 +9,7 @@ from fakes.cluster.kube import tolerating
 from fakes.waiting import eventually
 from tests.e2e.sandboxes.builders import (
     ENDPOINTS,
-    POOL_ALLOCATION,
+    PAUSED,
     RELEASE,
     RELEASED,
     STATUS,
@@ -121,7 +121,7 @@ async def test_a_first_binding_is_free(site, two_pools, start_service):
         assert conditions(await site.get(name)).keys() == {"Ready"}
 
 
-async def test_the_recorded_pool_recycles_at_the_end(kubelet, site, two_pools, start_service):
+async def test_the_recorded_pool_recycles_at_the_end(site, two_pools, start_service):
     await start_service("sandboxes")
     pods = {}
     for name in ("deleted", "expired", "same", "moved"):
@@ -136,48 +136,64 @@ async def test_the_recorded_pool_recycles_at_the_end(kubelet, site, two_pools, s
         await site.gone(name)
         await site.gone(pods[name], "Pod")  # Pool b would have kept it.
 
-    with kubelet.hold_stops():
-        await site.remove("a", "Pool")
-        for name in ("same", "moved"):
-            await site.event(name, "PoolNotFound")
-            await site.until(name, phase="Pending", ready=0)
-        await site.delete("moved")
-        await site.add("probe", "b")
-        await site.running("probe")
-        assert (await site.get("moved"))["metadata"]["finalizers"] == [POOL_ALLOCATION]
-    await site.gone("moved")
-    await site.warm("b", 0, 1)
+    for name in ("same", "moved"):
+        await site.marked(name)
+    await site.remove("a", "Pool")
+    for name in ("same", "moved"):
+        await site.event(name, "PoolNotFound")
+    await site.remove("moved")
+    await site.gone(pods["moved"], "Pod")
+    await site.warm("b", 0)
 
     await site.add_pool("a", buffer=(1, 1))
-    assert pods["same"] in await site.event("same", "PodLost")
     await site.warm("a", 1)
-    assert listed(await site.get("same")) == [pods["same"]]
+    assert await site.running("same") == [pods["same"]]
     await site.remove("same")
 
 
-async def test_a_detach_gives_the_pods_back_and_frees_the_reference(site, two_pools, start_service):
+async def test_a_detach_gives_the_pods_back_if_there_is_a_template_to_go_on_from(
+    site, two_pools, start_service
+):
     service = await start_service("sandboxes")
-    for name, spec in (("bare", {}), ("own", {"template": template()})):
+    specs = {"bare": {}, "invalid": {"template": {"spec": {}}}, "own": {"template": template()}}
+    for name, spec in specs.items():
         await site.add(name, "a", **spec)
-    held = [*await site.running("bare"), *await site.running("own")]
+    held = {name: await site.running(name) for name in specs}
     await site.edit("own", poolRef="b")
     await rejected(site, "own", "b")
 
     service.kill()
-    await site.edit("bare", poolRef=None)
-    await site.edit("own", poolRef="")
+    for name, cleared in zip(specs, (None, None, ""), strict=True):
+        await site.edit(name, poolRef=cleared)
     await site.add("next", "a", replicas=3)
     await service.restart()
-    assert not set(await site.running("next", 3)) & set(held)
-    for name, pod in zip(("bare", "own"), held, strict=True):
-        sandbox = await site.until(name, lambda s: not s["metadata"].get("finalizers"))
-        assert not {STATUS, RELEASE, RELEASED} & sandbox["metadata"]["annotations"].keys()
-        await site.gone(pod, "Pod")
-    await site.until("own", lambda s: conditions(s).keys() == {"Ready"}, ready=1)
-    assert await site.get("own-0", "Pod")
+    assert not set(await site.running("next", 3)) & set(held["own"])
+    own = await site.until("own", lambda s: conditions(s).keys() == {"Ready"} and not listed(s))
+    assert not own["metadata"].get("finalizers")
+    assert own["metadata"]["annotations"].keys() == {ENDPOINTS}
+    await site.gone(*held["own"], "Pod")
+    await site.until("own-0", kind="Pod", phase="Running")
+    for name in ("bare", "invalid"):
+        await site.until(name, lambda s: "spec.template" in conditions(s)[REJECTED]["message"])
+        assert await site.running(name) == held[name]
 
-    await site.edit("bare", poolRef="b")
-    assert set(await site.running("bare")) <= (await site.pods("b")).keys()
+
+async def test_a_detach_that_has_begun_finishes_and_the_latest_reference_is_followed(
+    site, two_pools, start_service
+):
+    await start_service("sandboxes")
+    await site.add("s", "a", template=template())
+    (pod,) = await site.marked("s")
+    await site.annotate(pod, {PAUSED: "true"}, "Pod")  # Keeps the detach under way.
+    await site.edit("s", poolRef=None)
+    await site.until("s", ready=0)
+    await site.edit("s", poolRef="b")
+    await site.until("s", observedGeneration=3)
+    await site.annotate(pod, {PAUSED: None}, "Pod")
+    await site.gone(pod, "Pod")
+    assert set(await site.running("s")) == (await site.pods("b")).keys()
+    assert await site.events("s", REJECTED) == []
+    assert await site.get("s-0", "Pod") is None
 
 
 async def test_a_legacy_record_is_backfilled_or_bound_by_its_pods(site, two_pools, start_service):

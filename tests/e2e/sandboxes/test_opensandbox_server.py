@@ -75,6 +75,9 @@ async def test_the_real_server_runs_sandboxes_through_us(
 
         second = (await call("POST", "/sandboxes", 202, request))["id"]
         (second_pod,) = await site.running(second)
+        await site.delete(second_pod, "Pod")
+        lost = await reaches(f"/sandboxes/{second}", "Failed")
+        assert second_pod in lost["status"]["message"]
         for each in (name, second):
             await call("DELETE", f"/sandboxes/{each}", 204)
             await site.gone(each)

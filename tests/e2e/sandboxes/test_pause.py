@@ -1,5 +1,6 @@
 import pytest
 
+from fakes.cluster.install import create_namespace
 from fakes.sandboxes.job_runner import digest
 from fakes.waiting import eventually
 from tests.e2e.sandboxes.builders import (
@@ -9,6 +10,7 @@ from tests.e2e.sandboxes.builders import (
     STATUS,
     TASK_CLEANUP,
     WITH_SNAPSHOTS,
+    Site,
     annotation,
     conditions,
     findings,
@@ -75,14 +77,16 @@ async def test_a_pooled_sandbox_pauses_and_resumes_across_restarts(
     paused = await site.until(
         "s", lambda s: not annotation(s, STATUS) and not annotation(s, ENDPOINTS), phase="Paused"
     )
-    uris = [f"{REGISTRY}/s-{name}:snap-gen3" for name in ("sandbox", "side")]
-    saved = (await site.get("s-pause", SNAPSHOT))["status"]["containers"]
+    taken = await site.get("s-pause", SNAPSHOT)
+    uid, saved = taken["metadata"]["uid"], taken["status"]["containers"]
+    uris = [f"{REGISTRY}/s-{name}:snap-gen3-{uid}" for name in ("sandbox", "side")]
     assert [(c["imageUri"], c["imageDigest"]) for c in saved] == [(u, digest(u)) for u in uris]
     assert conditions(paused).keys() == {"Paused"}
     assert paused["metadata"]["finalizers"] == [TASK_CLEANUP]
     assert "poolRef" not in paused["spec"]
     kept = paused["spec"]["template"]
     assert kept["metadata"]["labels"] == {"app": "shell"}
+    assert not kept["metadata"].get("annotations")
     assert not {"nodeName", "nodeSelector"} & kept["spec"].keys()
     await site.gone(pod, "Pod")
     await site.warm("a", 0)
@@ -160,7 +164,8 @@ async def test_a_direct_snapshot_changes_nothing_and_outlives_its_sandbox(site, 
     for name, sandbox in ((f"osb-snap-{'ab' * 16}", "s"), ("s-pause", "s"), ("lost", "../x")):
         await snapshot(site, name, sandbox)
     public = await site.until(f"osb-snap-{'ab' * 16}", kind=SNAPSHOT, phase="Succeed")
-    assert public["status"]["containers"][0]["imageUri"] == f"{REGISTRY}/s-sandbox:snap-{'ab' * 16}"
+    tag = f"snap-{'ab' * 16}-{public['metadata']['uid']}"
+    assert public["status"]["containers"][0]["imageUri"] == f"{REGISTRY}/s-sandbox:{tag}"
     lost = await site.until("lost", kind=SNAPSHOT, phase="Failed")
     assert conditions(lost)["Failed"]["reason"] == "BatchSandboxLookupFailed"
     await site.until("s-pause", kind=SNAPSHOT, phase="Succeed")
@@ -196,3 +201,34 @@ async def test_without_a_registry_or_the_crd_a_pause_is_refused(kube, site, star
     await refused(site, "s", "PauseFailed", "SnapshotCRDMissing", "Succeed")
     assert await site.running("s") == held
     await site.remove("s")
+
+
+async def test_no_two_snapshots_share_an_image(kube, site, runner, start):
+    await start()
+    images = []
+    for team in (site, Site(kube, await create_namespace(kube))):
+        await team.add("agent", template=template())
+        await team.running("agent")
+        for _ in range(2):
+            await snapshot(team, "again", "agent")
+            images += (await team.until("again", kind=SNAPSHOT, phase="Succeed"))["status"][
+                "containers"
+            ]
+            await team.remove("again", SNAPSHOT)
+        await team.edit("agent", pause=True)
+        images += (await team.until("agent-pause", kind=SNAPSHOT, phase="Succeed"))["status"][
+            "containers"
+        ]
+    assert len({each["imageUri"] for each in images}) == 6
+
+
+async def test_a_pause_that_would_save_one_pod_of_two_is_refused(site, start):
+    await start()
+    await site.add_pool("a", buffer=(0, 0))
+    await site.add("pooled", "a", replicas=2)
+    await site.add("own", template=template(), replicas=2)
+    for name in ("pooled", "own"):
+        await site.running(name, 2)
+        await site.edit(name, replicas=1, pause=True)
+        assert "has 2" in await refused(site, name, "PauseFailed", "UnsupportedReplicas", "Succeed")
+    assert len(await site.pods()) == 4

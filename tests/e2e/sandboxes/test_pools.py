@@ -85,7 +85,8 @@ async def test_the_oldest_sandbox_is_filled_first_and_a_full_pool_says_so(site, 
         full = await site.until(name, lambda s: "PoolAllocationPending" in conditions(s))
         assert conditions(full)["PoolAllocationPending"]["reason"] == "PoolCapacityExhausted"
     assert full["status"]["phase"] == "Pending"
-    assert await findings(service) == {(name, "PoolCapacityExhausted") for name in ("s2", "s3")}
+    waiting = {(name, "PoolCapacityExhausted") for name in ("s2", "s3")}
+    assert await findings(service) == {("a", "PoolExhausted"), *waiting}
 
     await site.remove("s1")
     second, third = await site.running("s2", 2), await site.running("s3", 1)

@@ -111,7 +111,12 @@ async def test_what_upstream_left_is_taken_over_whole_once_it_has_stopped(
     await site.until("a-resumed", lambda s: not listed(s), ready=1)
     await site.warm("a", 1, len(in_use), updated=1)
     after = await site.pods()
-    assert {name: after[name] for name in in_use} == {name: before[name] for name in in_use}
+    for name in in_use:
+        assert after[name]["metadata"]["uid"] == before[name]["metadata"]["uid"]
+        assert [after[name][part] == before[name][part] for part in ("spec", "status")] == [
+            True
+        ] * 2
+    await site.marked("tasks")
     deleted = {w.name for w in service.writes(mark) if w.verb == "delete"}
     assert deleted == {"a-idle", "a-returned"}
     started = [executors[site.namespace, pod].started for pod in ("a-one", "a-two")]

@@ -8,6 +8,7 @@ import msgspec
 
 from reconciler.features.sandboxes import views
 from reconciler.features.sandboxes.allocation.ledger import Ledger
+from reconciler.features.sandboxes.pod.controller import PodReconciler
 from reconciler.features.sandboxes.pool.controller import PoolReconciler
 from reconciler.features.sandboxes.preview import Preview
 from reconciler.features.sandboxes.sandbox.controller import SandboxReconciler
@@ -102,9 +103,10 @@ def wired(api, *objects):
         next(each for each in ctx.stores if each.view is type(obj)).put(obj.key, obj)
     executors = Executors(stores.settings, _ignore, _ignore)
     return stores, {
-        "BatchSandbox": SandboxReconciler(ctx, stores, executors),
-        "Pool": PoolReconciler(ctx, stores, _ignore, _ignore),
+        "BatchSandbox": SandboxReconciler(ctx, stores, executors, _ignore),
+        "Pool": PoolReconciler(ctx, stores, _ignore, _ignore, _ignore),
         "SandboxSnapshot": SnapshotReconciler(ctx, stores),
+        "Pod": PodReconciler(ctx, stores),
     }
 
 

@@ -1,7 +1,8 @@
 """The real controllers and ledger in a world where chance decides what happens next.
 
 A request can land late, never, or with its answer lost; watches lag without bound; any key may run
-at any time, even before its own writes show; the process dies. Only versions and finalizers are
+at any time, even before its own writes show; the process dies. Users edit, replace and
+force-delete objects, evict pods and restore backups. Only versions, finalizers and owners are
 modelled, since this is about interleavings: the wire is tested on the real API server.
 """
 
@@ -19,11 +20,13 @@ from fakes.kubelet.statuses import timestamp
 from reconciler.kube import errors
 from reconciler.kube.objects import Key
 from tests.e2e.sandboxes import builders
-from tests.e2e.sandboxes.builders import RELEASE, RELEASED, listed
+from tests.e2e.sandboxes.builders import RELEASE, listed
+from tests.features.sandboxes.monitor import TENANT, Monitor, going, mark
 from tests.features.sandboxes.objects import wired
 
 KINDS = ("Pool", "Pod", "BatchSandbox")
 POOLS = {"a": "Delete", "b": "Noop"}
+_OWNERS = [("Pool", name) for name in POOLS] + [("BatchSandbox", f"s{n}") for n in range(6)]
 READY = {
     "phase": "Running",
     "podIP": "127.0.0.9",
@@ -39,19 +42,6 @@ def _merged(old, patch):
     return {key: value for key, value in new.items() if value is not None}
 
 
-def _going(obj):
-    return "deletionTimestamp" in obj["metadata"]
-
-
-def held(sandbox):
-    return set(listed(sandbox)) - set(listed(sandbox, RELEASED))
-
-
-def in_use(sandbox):
-    gives_back = _going(sandbox) or not sandbox["spec"].get("poolRef")
-    return set() if gives_back else held(sandbox) - set(listed(sandbox, RELEASE))
-
-
 class Simulation:
     def __init__(self, seed):
         self.chance = random.Random(seed)
@@ -60,10 +50,11 @@ class Simulation:
         self.requests = []
         self.running = {}
         self.allocations = 0
-        self._tenants = {}
+        self.monitor = Monitor(self.objects)
+        self._restoring = []
         self._numbers = itertools.count(1)
-        for name, strategy in POOLS.items():
-            self.store("Pool", builders.pool(name, buffer=(1, 3), size=(0, 8), strategy=strategy))
+        for name in POOLS:
+            self.add_pool(name)
         self.start()
 
     # The API server.
@@ -74,11 +65,11 @@ class Simulation:
         meta.setdefault("uid", f"uid-{number}")
         meta.setdefault("creationTimestamp", f"{2000 + number // 50}-01-01T00:00:00Z")
         self.objects[kind][meta["name"]] = obj
-        if kind == "BatchSandbox" and _going(obj) and not meta.get("finalizers"):
+        if kind == "BatchSandbox" and going(obj) and not meta.get("finalizers"):
             self.remove(kind, meta["name"])
         else:
             self.events[kind].append((meta["name"], obj))
-        self.check()
+        self.monitor.check()
         return obj
 
     def edit(self, kind, name, patch):
@@ -91,18 +82,21 @@ class Simulation:
     def terminate(self, kind, name):
         self.edit(kind, name, {"metadata": {"deletionTimestamp": timestamp()}})
 
-    def check(self):
-        holders = {}
-        for name, sandbox in self.objects["BatchSandbox"].items():
-            uid = sandbox["metadata"]["uid"]
-            for pod in held(sandbox):
-                assert holders.setdefault(pod, name) == name, f"{pod} is held twice"
-                first = self._tenants.setdefault(pod, uid)
-                assert first == uid or pod.startswith("b-"), f"{pod} was not recycled"
-            for pod in in_use(sandbox):
-                found = self.objects["Pod"].get(pod)
-                assert found, f"{pod} is deleted in use"
-                assert not _going(found), f"{pod} is deleted in use"
+    def add_pool(self, name):
+        self.store("Pool", builders.pool(name, buffer=(1, 3), size=(0, 8), strategy=POOLS[name]))
+
+    def collect_garbage(self, name):
+        if (pod := self.objects["Pod"].get(name)) is None or going(pod):
+            return
+        uids = {o["metadata"]["uid"] for kind in KINDS for o in self.objects[kind].values()}
+        owners = pod["metadata"].get("ownerReferences", [])
+        if owners and not (solid := [each for each in owners if each["uid"] in uids]):
+            # A mark protects a pod only once it has landed for the sandbox that now has it.
+            if mark(pod) not in uids:
+                self.monitor.excused.add(name)
+            self.terminate("Pod", name)
+        elif owners and solid != owners:
+            self.edit("Pod", name, {"metadata": {"ownerReferences": solid}})
 
     # The client that the controllers get.
 
@@ -112,7 +106,16 @@ class Simulation:
         return await answer
 
     async def create(self, view, body):
-        return msgspec.convert(await self._call(lambda: self.store("Pod", body)), view)
+        def effect():
+            if body["metadata"]["name"] in self.objects["Pod"]:
+                raise errors.AlreadyExists("create", 409, "")
+            return self.store("Pod", body)
+
+        return msgspec.convert(await self._call(effect), view)
+
+    async def list(self, view, _namespace):
+        found = await self._call(lambda: list(self.objects[view.resource.kind].values()))
+        return [msgspec.convert(each, view) for each in found]
 
     async def patch(self, obj, changes, **_):
         kind = obj.resource.kind
@@ -135,9 +138,11 @@ class Simulation:
         return await self.patch(obj, {"status": status})
 
     async def delete(self, obj, **_):
-        await self._call(
-            lambda: obj.name in self.objects["Pod"] and self.terminate("Pod", obj.name)
-        )
+        def effect():
+            if (pod := self.objects["Pod"].get(obj.name)) and pod["metadata"]["uid"] == obj.uid:
+                self.terminate("Pod", obj.name)
+
+        await self._call(effect)
 
     # The process.
 
@@ -154,6 +159,11 @@ class Simulation:
             task.cancel()
         await asyncio.gather(*self.running.values(), return_exceptions=True)
         self.running.clear()
+
+    async def die(self):
+        await self.kill()
+        while self.requests:  # Its Lease outlasts its requests.
+            self.answer(0, self.chance.choice(["lands", "never lands"]))
 
     def deliver(self, kind, count):
         store, events = self.stores[kind], self.events[kind]
@@ -178,7 +188,7 @@ class Simulation:
             try:
                 stored = effect()
                 outcome = stored if fate == "lands" else outcome
-            except errors.Conflict as conflict:
+            except errors.Stale as conflict:
                 outcome = conflict
         if not answer.done():
             (answer.set_exception if isinstance(outcome, Exception) else answer.set_result)(outcome)
@@ -199,6 +209,8 @@ class Simulation:
         chance, name = self.chance, f"s{self.chance.randrange(6)}"
         if (sandbox := self.objects["BatchSandbox"].get(name)) is None:
             body = builders.sandbox(name, pool=chance.choice("ab"), replicas=chance.randint(1, 3))
+            body["metadata"]["labels"] = {TENANT: str(next(self._numbers))}
+            body["spec"] |= chance.choice([{}, {"template": builders.template()}])
             self.store("BatchSandbox", body)
             return
         pods = listed(sandbox)
@@ -209,11 +221,45 @@ class Simulation:
             {"metadata": {"labels": {"poke": str(chance.random())}}},
             {"metadata": {"annotations": {RELEASE: release}}},
             {"spec": {"replicas": chance.randint(1, 4)}},
+            *[{"spec": {"poolRef": chance.choice(["a", "b", "*", ""])}}] * 3,
         ]
-        # Not while a detach is under way: what it has given back cannot be had again.
-        if sandbox["spec"].get("poolRef") or not pods:
-            edits += [{"spec": {"poolRef": chance.choice(["a", "b", "*", ""])}}] * 2
         self.edit("BatchSandbox", name, chance.choice(edits))
+
+    async def accident(self):
+        chance, sandboxes = self.chance, self.objects["BatchSandbox"]
+        what = chance.choice(["force", "force", "replace", "replace", "evict", "pool", "restore"])
+        if down := chance.random() < 0.5 or what == "restore":
+            await self.die()
+        if what == "restore":
+            self._begin_restore()
+        elif what == "evict" and (pod := self.pick("Pod")):
+            self.monitor.excused.add(pod)
+            self.terminate("Pod", pod)
+        elif what == "pool" and (pool := self.pick("Pool")):
+            self.remove("Pool", pool)
+        elif what in ("force", "replace") and (name := self.pick("BatchSandbox")):
+            self.monitor.excuse_unmarked(sandboxes[name])
+            if what == "force" or going(sandboxes[name]):
+                self.remove("BatchSandbox", name)
+            else:
+                erased = {"annotations": None, "finalizers": None}
+                self.edit("BatchSandbox", name, {"metadata": erased})
+        if down:
+            self.start()
+
+    def _begin_restore(self):
+        """Into an empty cluster, one kind after another, beside the running service."""
+        for sandbox in self.objects["BatchSandbox"].values():
+            self.monitor.excuse_unmarked(sandbox)
+        for kind in self.chance.sample(KINDS, 3):
+            living = (each for each in self.objects[kind].values() if not going(each))
+            self._restoring += [(kind, builders.backed_up(each)) for each in living]
+            self.objects[kind].clear()
+        self.monitor.restoring = True
+
+    def restore_next(self):
+        self.monitor.restoring = len(self._restoring) > 1
+        self.store(*self._restoring.pop(0))
 
     def admin_acts(self):
         chance, low = self.chance, self.chance.randint(0, 2)
@@ -224,11 +270,15 @@ class Simulation:
             {"template": builders.template(f"shell:{chance.randrange(9)}")},
             {"capacitySpec": {"bufferMin": low, "bufferMax": low + chance.randint(0, 2)}},
         ]
-        self.edit("Pool", chance.choice("ab"), {"spec": chance.choice(edits)})
+        if (name := chance.choice("ab")) in self.objects["Pool"]:
+            self.edit("Pool", name, {"spec": chance.choice(edits)})
+        else:
+            self.add_pool(name)
 
     def kubelet_acts(self, name):
+        self.collect_garbage(name)
         if pod := self.objects["Pod"].get(name):
-            if _going(pod):
+            if going(pod):
                 self.remove("Pod", name)
             elif "status" not in pod:
                 self.edit("Pod", name, {"status": READY})
@@ -240,11 +290,16 @@ class Simulation:
             "admin": 2,
             "kubelet": 15,
             "watch": 20,
-            "run": 28,
+            "run": 40,
             "answer": 30,
             "die": 0.3,
+            "accident": 0.6,
         }
         match chance.choices(list(weights), list(weights.values()))[0]:
+            case "user" | "admin" | "accident" if self._restoring:
+                self.restore_next()
+            case "accident":
+                await self.accident()
             case "user":
                 self.user_acts()
             case "admin":
@@ -254,20 +309,17 @@ class Simulation:
             case "watch":
                 self.deliver(chance.choice(KINDS), chance.randint(1, 6))
             case "run":
-                self.reconcile(*chance.choice(self._keys()))
+                self.reconcile(*chance.choice(chance.choice([_OWNERS, _OWNERS, self._keys()])))
             case "answer" if self.requests:
                 fates = ["lands"] * 7 + ["lands unanswered", "lands late", "never lands"]
                 self.answer(chance.randrange(len(self.requests)), chance.choice(fates))
             case "die":
-                await self.kill()
-                # Its Lease outlasts its requests.
-                while self.requests:
-                    self.answer(0, chance.choice(["lands", "never lands"]))
+                await self.die()
                 self.start()
         await self.breathe()
 
     def _keys(self):
-        return [("Pool", name) for name in POOLS] + [("BatchSandbox", f"s{n}") for n in range(6)]
+        return _OWNERS + [("Pod", name) for name in self.objects["Pod"]]
 
     async def _drain(self):
         while self.requests or self.running:
@@ -279,7 +331,11 @@ class Simulation:
 
     async def calm_down(self):
         """With no more faults, until a whole round changes nothing."""
+        while self._restoring:
+            self.restore_next()
         for name in POOLS:
+            if name not in self.objects["Pool"]:
+                self.add_pool(name)
             self.edit("Pool", name, {"spec": {"capacitySpec": {"poolMax": 100}}})
         for _ in range(100):
             before = copy.deepcopy([self.objects["Pod"], self.objects["BatchSandbox"]])

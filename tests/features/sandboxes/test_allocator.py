@@ -1,22 +1,25 @@
+import os
 import sys
 import time
 
 import pytest
 
 from reconciler.features.sandboxes import templates
+from reconciler.features.sandboxes.allocation import binding
 from reconciler.features.sandboxes.allocation.ledger import Ledger
 from reconciler.features.sandboxes.allocation.stock import PodState
 from reconciler.features.sandboxes.pool import controller as pool_controller
+from reconciler.features.sandboxes.views import Pod
 from reconciler.kube.objects import Key
-from tests.e2e.sandboxes.builders import ENDPOINTS, EVICT, PAUSED, RELEASED, listed
+from tests.e2e.sandboxes.builders import ENDPOINTS, EVICT, MARK, PAUSED, RELEASED, listed
 from tests.features.sandboxes.objects import NOW, ledger, pod, pool, sandbox, wired
-from tests.features.sandboxes.simulation import Simulation, held
+from tests.features.sandboxes.simulation import Simulation
 
 A = Key("default", "a")
-SEEDS = range(12)
+SEEDS = range(int(os.environ.get("SANDBOX_STORIES", 12)))
 
 
-async def play(seed):
+async def play(seed, *, calm=True):
     world = Simulation(seed)
     with pytest.MonkeyPatch.context() as patch:
         # So that the seed decides everything: pod names too, and no clock.
@@ -25,7 +28,9 @@ async def play(seed):
         try:
             for _ in range(2500):
                 await world.step()
-            await world.calm_down()
+            if calm:
+                await world.calm_down()
+                world.monitor.check_at_rest()
         finally:
             await world.kill()
     return world
@@ -35,15 +40,13 @@ async def play(seed):
 async def test_no_interleaving_holds_a_pod_twice_or_deletes_one_in_use(seed):
     world = await play(seed)
     assert world.allocations >= 5
-    sandboxes = world.objects["BatchSandbox"].values()
-    for each in sandboxes:
+    for name, each in world.objects["BatchSandbox"].items():
+        spec = each["spec"]
         assert "deletionTimestamp" not in each["metadata"]
-        if each["spec"].get("poolRef"):
-            assert len(listed(each)) >= each["spec"]["replicas"]
-        else:
-            assert not listed(each)
-    stocks = [world.cluster.ledger.stock(each) for each in world.cluster.pools]
-    assert sum(stock.allocated for stock in stocks) == sum(len(held(each)) for each in sandboxes)
+        if not spec.get("poolRef"):
+            assert not ("template" in spec and listed(each)), f"{name} never detaches"
+        elif not any(pod.startswith(f"{name}-") for pod in world.objects["Pod"]):
+            assert len(listed(each)) >= spec["replicas"], f"{name} is stuck"
 
 
 def _forgetful_take(self, box):
@@ -54,15 +57,22 @@ def _forgetful_take(self, box):
 
 
 @pytest.mark.parametrize(
-    ("method", "broken"),
-    [("reserve_for_deletion", lambda self, pod: None), ("take", _forgetful_take)],
+    ("where", "name", "broken"),
+    [
+        (Ledger, "reserve_for_deletion", lambda self, pod: None),
+        (Ledger, "take", _forgetful_take),
+        (Ledger, "_dropped_from_record", lambda self, claim: []),
+        (Pod, "marked_for", ""),
+        (binding, "detaching", lambda box: not box.spec.pool_ref),
+    ],
 )
-async def test_the_simulation_notices_a_missing_safeguard(monkeypatch, method, broken):
+async def test_the_simulation_notices_a_missing_safeguard(monkeypatch, where, name, broken):
     async def play_all():
         for seed in SEEDS:
-            await play(seed)
+            # The mutant's story may also never come to rest, which is not what is looked for.
+            await play(seed, calm=False)
 
-    monkeypatch.setattr(Ledger, method, broken)
+    monkeypatch.setattr(where, name, broken)
     with pytest.raises(AssertionError, match=r"held twice|deleted in use|not recycled"):
         await play_all()
 
@@ -157,6 +167,23 @@ def test_only_an_idle_ready_pod_is_offered(how, place):
     books = ledger(pool(), idle := pod(**how), box := sandbox())
     assert books.state(idle.key) is place
     assert books.offer(A) == ([box.key] if place is PodState.READY else [])
+
+
+def test_a_pod_on_a_cordoned_node_is_offered_last():
+    books = Ledger(cordoned=lambda node: node == "cordoned")
+    books.see_pool(A, pool())
+    for each in (pod("p1", spec={"nodeName": "cordoned"}), pod("p2"), pod("p3")):
+        books.see_pod(each.key, each)
+    books.see_sandbox((box := sandbox(replicas=3)).key, box)
+    books.offer(A)
+    assert books.take(box) == ["p2", "p3", "p1"]
+
+
+def test_the_mark_decides_between_two_records_that_name_one_pod():
+    older = sandbox("older", record={"pods": ["p"]})
+    newer = sandbox("z", record={"pods": ["p"]})
+    assert ledger(pool(), pod(), older, newer).user(pod().key) is older
+    assert ledger(pool(), pod(labels={MARK: newer.uid}), older, newer).user(pod().key) is newer
 
 
 def test_a_pod_of_an_earlier_pool_of_that_name_is_not_offered():

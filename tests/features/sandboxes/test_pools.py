@@ -104,7 +104,7 @@ def test_the_revision_is_the_hash_of_sorted_compact_json():
         ({"pods": ["p"], "poolRef": "a"}, "b", "a", True),
         ({"pods": ["p"], "poolRef": "a"}, "*", "a", True),
         ({"pods": ["gone"], "poolRef": "a"}, "b", "a", True),
-        ({"pods": ["p"], "poolRef": "a"}, "", "", False),
+        ({"pods": ["p"], "poolRef": "a"}, "", "a", True),
         ({"pods": ["p"]}, "a", "a", False),
         ({"pods": ["p"]}, "b", "a", True),
         ({"pods": ["p"], "poolRef": "*"}, "b", "a", True),
@@ -163,7 +163,8 @@ ZERO_RETRIES = pool(strategy="Restart", annotations={RESTART_CONFIG: '{"maxRetri
     [
         (pod(), pool(), Action.DELETE),
         (pod(**GOING), pool(), Action.DONE),
-        (pod(**GOING), None, Action.WAIT),
+        (pod(**GOING), None, Action.DONE),
+        (pod(), None, Action.DELETE),
         (pod(annotations={PAUSED: "true"}), pool(), Action.WAIT),
         (pod(), pool(strategy="Noop"), Action.DONE),
         (pod(), RESTART, Action.RESTART),

@@ -313,7 +313,7 @@ def test_a_resume_rewrites_images_once():
 )
 def test_image_tags(name, owned, tag):
     (image,) = jobs.images(snapshot("", name, owned), sandbox(), pod(), WITH_REGISTRY)
-    assert image.image_uri == f"r.test/x/s-sandbox:snap-{tag}"
+    assert image.image_uri == f"r.test/x/s-sandbox:snap-{tag}-uid-{name}"
 
 
 def test_the_commit_job():

@@ -16,26 +16,38 @@ class Binding(NamedTuple):
     """Why `spec.poolRef` is not followed."""
 
 
+def detaching(sandbox: Sandbox) -> bool:
+    """Whether it is leaving its Pool. That is stored before any pod goes, and always finishes."""
+    if views.DETACHING in sandbox.annotations:
+        return True
+    # OpenSandbox's controller drops the finalizer instead, and leaves the record for ever.
+    spec, finalizers = sandbox.spec, sandbox.metadata.finalizers
+    left = not spec.pool_ref and spec.template is not None
+    return left and views.POOL_ALLOCATION not in finalizers
+
+
 def bind(sandbox: Sandbox, record: Record, listed: Iterable[Pod], *, owns_pods: bool) -> Binding:
-    """`listed` are the pods of the record that exist; they stand in for a legacy record's Pool."""
-    if not (requested := sandbox.spec.pool_ref):
+    """`listed` are the pool pods that it has; they stand in for a record that names no Pool."""
+    if detaching(sandbox):
         return Binding()
+    requested = sandbox.spec.pool_ref
     recorded = record.pool or next((pod.pool.name for pod in listed if pod.pool), "")
     refusal = f"spec.poolRef {quoted(requested)} cannot replace"
     if recorded and recorded != requested:
         mend = "restore spec.poolRef to the allocated Pool"
+        mend += "" if requested else ", or give a valid spec.template to go on from"
         return Binding(recorded, f"{refusal} allocated Pool {quoted(recorded)}; {mend}")
-    if not recorded and owns_pods:
+    if requested and not recorded and owns_pods:
         return Binding("", f"{refusal} the pods made from spec.template; clear spec.poolRef")
     return Binding(requested)
 
 
 def holds(sandbox: Sandbox, record: Record) -> dict[str, bool]:
     """The pods that it holds, and whether it is giving each back."""
-    if record.error or sandbox.paused:
+    if record.error or sandbox.paused or not record.pods:
         return dict.fromkeys(record.held, False)
     ended = sandbox.deleting and views.TASK_CLEANUP not in sandbox.metadata.finalizers
-    everything = ended or not sandbox.spec.pool_ref
+    everything = ended or detaching(sandbox)
     return {name: everything or name in record.release for name in record.held}
 
 

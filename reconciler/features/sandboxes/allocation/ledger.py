@@ -6,6 +6,8 @@ stores do not show yet:
 - An *offer* sets a pod aside for the oldest waiting sandbox, and can be withdrawn at any time.
 - Once a patch that names the pod is *sent*, it stays reserved until we see another version of that
   sandbox. The patch carries the version it was made for, so by then it has landed or never will.
+- A pod with a sandbox's *mark* is never idle. If the record has lost it, it is offered to that
+  sandbox again; if the sandbox is gone, it is recycled.
 - A pod is *reserved for deletion* before its DELETE is sent, and is then offered to nobody.
 
 No method suspends, so a decision and its reservation are one step. Each costs as much as the one
@@ -14,7 +16,7 @@ object that it is about, whatever the size of the Pool.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from reconciler.features.sandboxes import views
@@ -37,7 +39,13 @@ class PodsInUse(NamedTuple):
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        left_alone: Callable[[Pool | Sandbox], object] = lambda _obj: False,
+        cordoned: Callable[[str], bool] = lambda _node: False,
+    ) -> None:
+        self.left_alone = left_alone
+        self._cordoned = cordoned
         self.on_change: Callable[[Key], None] = lambda _pool: None
         """Called with a Pool whose stock or demand has changed."""
         self.orphans: dict[Key, Tenant] = {}
@@ -47,6 +55,9 @@ class Ledger:
         self._pool_pods: dict[Key, Pod] = {}
         self._claims: dict[Key, Claim] = {}
         self._owned: dict[str, dict[str, Pod]] = {}
+        self._marked: dict[str, dict[str, Pod]] = {}
+        """Like `_owned`, by a sandbox's uid and then by name."""
+        self._keys_by_uid: dict[str, Key] = {}
         self._stocks = Stocks()
         self._queues = WaitQueues()
         self._holders: dict[Key, list[Claim]] = {}
@@ -75,12 +86,13 @@ class Ledger:
         self._pool_pods.pop(key, None)
         if pod is not None:
             self._pods[key] = pod
-            if pod.pool:
+            if pod.pooled:
                 self._pool_pods[key] = pod
         if before and (pod is None or pod.uid != before.uid):
             self._deleting.discard(key)
             self.orphans.pop(key, None)
         self._index_owner(before, pod)
+        self._index_mark(before, pod)
         if before is None or pod is None or pod.deleting != before.deleting:
             self._unsettled.update(claim.sandbox.key for claim in self._holders.get(key, ()))
         if pod is not None:
@@ -97,6 +109,7 @@ class Ledger:
         if sandbox is None or (claim and claim.sandbox is sandbox):
             return
         claim = self._claims[key] = claim or Claim(sandbox)
+        self._keys_by_uid[sandbox.uid] = key
         moved_on = sandbox.metadata.resource_version != claim.sandbox.metadata.resource_version
         self._ask(claim, claim.pool, 0)
         claim.sandbox = sandbox
@@ -110,7 +123,7 @@ class Ledger:
 
         It has made no offers yet.
         """
-        ledger = Ledger()
+        ledger = Ledger(self.left_alone, self._cordoned)
         ledger._rankings = {}
         ledger.orphans.update(self.orphans)
         ledger._deleting.update(self._deleting)
@@ -131,18 +144,20 @@ class Ledger:
         """Set ready pods aside for those that wait, oldest first. Returns who got some."""
         self.settle()
         pool, queue = self._pools.get(pool_key), self._queues.of(pool_key)
-        if pool is None or pool.deleting:
+        if pool is None or pool.deleting or not queue or self.left_alone(pool):
             return []
         served = []
         position = 0
         while position < len(queue) and (ready := self.stock(pool).by_state[PodState.READY]):
             claim = queue[position]
+            # A cordoned node is about to be drained, which a held pod would hold up.
+            best_first = chain.from_iterable(
+                (pod.name for pod in ready.values() if self._cordoned(pod.spec.node_name) is last)
+                for last in (False, True)
+            )
             # Its release lists are cumulative, so a pod that it gave back would not count as held.
-            names = list(islice(filter(claim.record.in_use, ready), claim.short))
-            for name in names:
-                claim.offered[name] = None
-                self._reserved[claim.sandbox.sibling(name)] = claim
-                self._classify(claim.sandbox.sibling(name))
+            names = list(islice(filter(claim.record.in_use, best_first), claim.short))
+            self._offer(claim, names)
             if names:
                 served.append(claim.sandbox.key)
                 self._ask(claim, pool_key, claim.short - len(names))
@@ -230,10 +245,11 @@ class Ledger:
         return list(claim.holds) if (claim := self._claims.get(sandbox.key)) else []
 
     def user(self, pod_key: Key) -> Sandbox | None:
-        """Who may use the pod. A copied sandbox brings a copied record, so seniority decides."""
+        """Who may use the pod. If a record was copied, the mark decides, and else seniority."""
         using = [c for c in self._holders.get(pod_key, ()) if not c.holds[pod_key.name]]
         if len(using) > 1:
-            using.sort(key=lambda c: (bool(c.record.error), c.seniority))
+            mark = pod.marked_for if (pod := self._pods.get(pod_key)) else ""
+            using.sort(key=lambda c: (c.sandbox.uid != mark, bool(c.record.error), c.seniority))
         claim = using[0] if using else self._reserved.get(pod_key)
         return claim.sandbox if claim else None
 
@@ -241,8 +257,11 @@ class Ledger:
         """Who gave back a pod that nobody uses."""
         if self.user(pod_key):
             return None
-        holders = self._holders.get(pod_key)
-        return min(holders, key=seniority).tenant if holders else self.orphans.get(pod_key)
+        if holders := self._holders.get(pod_key):
+            return min(holders, key=seniority).tenant
+        if pod_key not in self.orphans and (pod := self._pods.get(pod_key)) and pod.marked_for:
+            return Tenant(pod.labels.get(views.SANDBOX_NAME, ""), f"{pod.marked_for}/marked")
+        return self.orphans.get(pod_key)
 
     def pool(self, key: Key) -> Pool | None:
         return self._pools.get(key)
@@ -265,7 +284,10 @@ class Ledger:
     def binding(self, sandbox: Sandbox) -> Binding:
         found = self.record(sandbox)
         listed = (pod for name in found.pods if (pod := self.pool_pod(sandbox.sibling(name))))
-        return binding.bind(sandbox, found, listed, owns_pods=sandbox.uid in self._owned)
+        marked = self._marked.get(sandbox.uid, {}).values()
+        return binding.bind(
+            sandbox, found, chain(listed, marked), owns_pods=sandbox.uid in self._owned
+        )
 
     def slots(self, sandbox: Sandbox) -> dict[int, Pod]:
         """The sandbox's own pods, by replica index."""
@@ -335,6 +357,37 @@ class Ledger:
             owners = views.owner_keys(each, SANDBOXES)
             self._unsettled.update(key for key in owners if key in self._claims)
 
+    def _index_mark(self, before: Pod | None, pod: Pod | None) -> None:
+        if before and (uid := before.marked_for) in self._marked:
+            self._marked[uid].pop(before.name, None)
+            if not self._marked[uid]:
+                del self._marked[uid]
+        # One that is going, or whose restart has begun, has been given up.
+        if pod and pod.marked_for and not (pod.deleting or views.RESTART_RECORD in pod.annotations):
+            key = self._keys_by_uid.get(pod.marked_for)
+            self._marked.setdefault(pod.marked_for, {})[pod.name] = pod
+            if key and pod.key not in self._holders:
+                self._unsettled.add(key)
+
+    def _dropped_from_record(self, claim: Claim) -> list[str]:
+        """The pods with its mark that its record has lost, as to `kubectl replace`."""
+        sandbox = claim.sandbox
+        if sandbox.deleting or binding.detaching(sandbox):
+            return []
+        taken = (self._holders, self._reserved, self._deleting)
+        return sorted(
+            name
+            for name, pod in self._marked.get(sandbox.uid, {}).items()
+            if name not in claim.holds and claim.record.in_use(name)
+            if pod.namespace == sandbox.namespace and not any(pod.key in each for each in taken)
+        )
+
+    def _offer(self, claim: Claim, names: list[str]) -> None:
+        for name in names:
+            claim.offered[name] = None
+            self._reserved[claim.sandbox.sibling(name)] = claim
+            self._classify(claim.sandbox.sibling(name))
+
     def _read(self, claim: Claim) -> None:
         sandbox = claim.sandbox
         found = record.read(sandbox)
@@ -363,7 +416,7 @@ class Ledger:
                 self._holders[key].remove(claim)
                 if not self._holders[key]:
                     del self._holders[key]
-                    if name not in clean and (pod := self.pool_pod(key)):
+                    if name not in clean and (pod := self.pool_pod(key)) and pod.pool:
                         self.orphans[key] = claim.tenant
                         # Its state may stay the same, but now only its Pool can free it.
                         self.on_change(*views.owner_keys(pod, views.POOLS))
@@ -378,6 +431,7 @@ class Ledger:
         self._ask(claim, None, 0)
         key = claim.sandbox.key
         del self._claims[key]
+        self._keys_by_uid.pop(claim.sandbox.uid, None)
         self._unreadable.pop(key, None)
         self._unsettled.discard(key)
 
@@ -386,10 +440,11 @@ class Ledger:
         if claim.record.error:
             self._read(claim)
         self._unreserve(claim, claim.offered)
+        self._offer(claim, self._dropped_from_record(claim))
         bound = self.binding(sandbox)
         need = binding.need(sandbox, claim.record, bound, len(self.replaceable(sandbox)))
-        coming = len(self._still_there(claim))
-        self._ask(claim, sandbox.sibling(bound.pool), max(0, need - coming))
+        short = max(0, need - len(self._still_there(claim)) - len(claim.offered))
+        self._ask(claim, sandbox.sibling(bound.pool), 0 if self.left_alone(sandbox) else short)
 
     def _unreserve(self, claim: Claim, names: dict[str, None]) -> None:
         for name in names:
@@ -421,7 +476,7 @@ class Ledger:
             return PodState.HELD
         if key in self._deleting:
             return PodState.DELETING
-        if key in self._holders or key in self.orphans or key in self._restarting:
+        if pod.marked_for or key in self._holders or key in self.orphans or key in self._restarting:
             return PodState.RETURNED
         if pod.paused:
             return PodState.PAUSED

@@ -46,6 +46,8 @@ class RestartRecord(View, frozen=True):
 
 class Action(enum.Enum):
     DONE = enum.auto()
+    UNMARK = enum.auto()
+    """It is recycled, and only its mark is left to take off."""
     DELETE = enum.auto()
     RESTART = enum.auto()
     WAIT = enum.auto()
@@ -100,18 +102,18 @@ def returned(ledger: Ledger, pool: Pool, now: datetime) -> list[tuple[Pod, Verdi
 def judge(ledger: Ledger, pod: Pod, now: datetime) -> Verdict:
     if (tenant := ledger.tenant(pod.key)) is None:
         return Verdict(Action.WAIT, "it is not given back")
-    return verdict(pod, ledger.pool_of(pod), tenant, now)
+    found = verdict(pod, ledger.pool_of(pod), tenant, now)
+    marked = pod.marked_for and not pod.deleting
+    return Verdict(Action.UNMARK) if found.action is Action.DONE and marked else found
 
 
 def verdict(pod: Pod, pool: Pool | None, tenant: Tenant, now: datetime) -> Verdict:
-    if pool is None:
-        return Verdict(Action.WAIT, "its Pool is deleted, and garbage collection has not taken it")
-    strategy = pool.spec.recycle_strategy.type
+    strategy = pool.spec.recycle_strategy.type if pool else "Delete"
     if pod.deleting or strategy == "Noop":
         return Verdict(Action.DONE)
     if pod.paused:
         return Verdict(Action.WAIT, "it has the pause annotation")
-    if strategy != "Restart":
+    if pool is None or strategy != "Restart":
         return Verdict(Action.DELETE)
     if not pod.running:
         return Verdict(Action.DELETE, "it is not Running")

@@ -9,6 +9,8 @@ import attrs
 from reconciler.features.sandboxes.views import Pod, Pool
 from reconciler.kube.objects import Key
 
+_ON_ITS_WAY = ("", "ContainerCreating", "PodInitializing")
+
 
 class PodState(enum.IntEnum):
     """Integers, since a plain `Enum` is slow to hash and these are keys for every pod."""
@@ -37,6 +39,8 @@ class Stock:
     )
     counts: Counter[tuple[PodState, bool, str]] = attrs.field(factory=Counter)
     """By state, readiness and revision."""
+    stuck: dict[str, str] = attrs.field(factory=dict)
+    """The idle pods that the kubelet cannot start, each with its reason."""
 
     def __getitem__(self, state: PodState) -> Iterable[Pod]:
         return self.by_state[state].values()
@@ -57,9 +61,14 @@ class Stock:
     def add(self, state: PodState, pod: Pod) -> None:
         self.by_state[state][pod.name] = pod
         self.counts[state, pod.ready, pod.revision] += 1
+        if state is PodState.STARTING:
+            reasons = (each for each in pod.waiting_reasons if each not in _ON_ITS_WAY)
+            if reason := next(reasons, ""):
+                self.stuck[pod.name] = reason
 
     def remove(self, state: PodState, pod: Pod) -> None:
         del self.by_state[state][pod.name]
+        self.stuck.pop(pod.name, None)
         self.counts[slot := (state, pod.ready, pod.revision)] -= 1
         if not self.counts[slot]:
             del self.counts[slot]

@@ -12,7 +12,8 @@ def _if_it_expires(sandbox: Sandbox) -> list[Key]:
 
 
 def _expiry_changed(old: Sandbox, new: Sandbox) -> bool:
-    return (old.spec.expire_time, old.paused) != (new.spec.expire_time, new.paused)
+    before, after = ((s.metadata.generation, s.paused, s.phase) for s in (old, new))
+    return before != after
 
 
 class ExpiryReconciler(Reconciler[Snapshot]):
@@ -21,6 +22,7 @@ class ExpiryReconciler(Reconciler[Snapshot]):
     def __init__(self, ctx: Context, stores: Stores) -> None:
         super().__init__(ctx, "sandbox-expiry", "BatchSandbox")
         self._sandboxes = stores.sandboxes
+        self._left_alone = stores.unsupported.left_alone
         self.controller.watch(stores.sandboxes, _if_it_expires, when=_expiry_changed)
 
     def keys(self) -> list[Key]:
@@ -28,4 +30,6 @@ class ExpiryReconciler(Reconciler[Snapshot]):
 
     async def observe(self, key: Key) -> Snapshot | None:
         sandbox = self._sandboxes.get(key)
-        return Snapshot(sandbox=sandbox, now=now()) if sandbox else None
+        if sandbox is None or self._left_alone(sandbox):
+            return None
+        return Snapshot(sandbox=sandbox, now=now())

@@ -10,7 +10,7 @@ from reconciler.features.sandboxes.allocation import recycling
 from reconciler.features.sandboxes.allocation.ledger import Ledger
 from reconciler.features.sandboxes.allocation.recycling import Action
 from reconciler.features.sandboxes.allocation.stock import PodState
-from reconciler.features.sandboxes.pool import decisions, scaling
+from reconciler.features.sandboxes.pool import decisions, health, scaling
 from reconciler.features.sandboxes.pool.decisions import Snapshot
 from reconciler.features.sandboxes.pool.steps import CreatePod
 from reconciler.features.sandboxes.status_writer import StatusWriter
@@ -70,12 +70,14 @@ class PoolReconciler(Reconciler[Snapshot]):
         stores: Stores,
         wake_sandbox: Callable[[Key], None],
         wake_restart: Callable[[Key], None],
+        wake_pod: Callable[[Key], None],
     ) -> None:
         super().__init__(ctx, "sandbox-pools", "Pool")
         self._stores = stores
         self._ledger = stores.ledger
         self._wake_sandbox = wake_sandbox
         self._wake_restart = wake_restart
+        self._wake_pod = wake_pod
         self._status = StatusWriter(ctx.api, stores.settings.condition_retry)
         self._memory: dict[Key, _Memory] = {}
         # Pods and sandboxes wake a Pool through the ledger, and only when they change its books.
@@ -96,10 +98,12 @@ class PoolReconciler(Reconciler[Snapshot]):
             for sandbox in self._ledger.offer(key):
                 self._wake_sandbox(sandbox)
             self._wake_on_room(pool, memory)
-            if pool.spec.recycle_strategy.type == "Restart":
+            if pool.spec.recycle_strategy.type != "Delete":
                 for pod, verdict in recycling.returned(self._ledger, pool, now()):
                     if verdict.seconds is not None:
                         self._wake_restart(pod.key)
+                    elif verdict.action is Action.UNMARK:
+                        self._wake_pod(pod.key)
         yield
 
     def _wake_on_room(self, pool: Pool, memory: _Memory) -> None:
@@ -126,6 +130,8 @@ class PoolReconciler(Reconciler[Snapshot]):
             pool=pool,
             revision=revision,
             problem=problem,
+            unsupported=self._stores.unsupported.left_alone(pool),
+            failing=health.failing(stock, now(), self._stores.settings.start_timeout),
             stock=stock,
             counts=scaling.count_pods(stock, revision, ledger.demand(pool.key), discarded),
             returned=returned,
@@ -149,6 +155,7 @@ class PoolReconciler(Reconciler[Snapshot]):
         return await super().take(step)
 
     async def _delete(self, step: Delete, pod: Pod) -> None:
+        self._ledger.settle()
         if self._ledger.user(pod.key):
             raise Outdated  # It was offered since we decided, and the sandbox goes first.
         first_attempt = self._ledger.state(pod.key) is not PodState.DELETING

@@ -5,10 +5,11 @@ from itertools import islice
 
 import attrs
 
+from reconciler.features.sandboxes import unsupported
 from reconciler.features.sandboxes.allocation import recycling
 from reconciler.features.sandboxes.allocation.recycling import Action, Verdict
 from reconciler.features.sandboxes.allocation.stock import PodState, Stock
-from reconciler.features.sandboxes.pool import scaling
+from reconciler.features.sandboxes.pool import health, scaling
 from reconciler.features.sandboxes.pool.scaling import PodChanges, PodCounts
 from reconciler.features.sandboxes.pool.steps import CreatePod
 from reconciler.features.sandboxes.reporting import invalid
@@ -33,6 +34,9 @@ class Snapshot:
     revision: str
     problem: str
     """Why it can be neither scaled nor rolled."""
+    unsupported: str
+    """What in its spec we do not implement."""
+    failing: health.Failing
     stock: Stock
     """The ledger's own, since a copy would cost as much as the Pool is large. It is valid only
     until the next suspension."""
@@ -49,6 +53,8 @@ class Snapshot:
 
 def decide(snapshot: Snapshot) -> Plan:
     pool = snapshot.pool
+    if snapshot.unsupported and not pool.paused:
+        return _take_back_only(snapshot)
     # A paused Pool still takes back its sandboxes' pods, so the pause changes what is decided.
     changes = scaling.decide(
         pool.spec, snapshot.counts, scaling=not (snapshot.problem or pool.paused)
@@ -67,6 +73,7 @@ def decide(snapshot: Snapshot) -> Plan:
     steps += strays
     findings = list(_findings(snapshot))
     waits: list[float] = [_UNMET_DEMAND_SECONDS] if snapshot.counts.demand else []
+    waits += filter(None, [snapshot.failing.recheck])
 
     if changes.create:
         shown = new_pods(snapshot, changes.create - MAX_STEPS, State.PENDING)
@@ -93,6 +100,8 @@ def decide(snapshot: Snapshot) -> Plan:
         cause = f"An admission webhook {snapshot.alteration} of each new pod, which is then deleted"
         events.append(warning(pool, "FailedCreate", cause))
     if not pool.paused:
+        if failing := snapshot.failing.message:
+            events.append(warning(pool, health.FAILING, failing, occasion=snapshot.revision))
         problems = filter(None, (snapshot.problem, recycling.problem(pool)))
         events += [warning(pool, "InvalidSpec", problem) for problem in problems]
         if snapshot.schema.differs(
@@ -110,6 +119,18 @@ def decide(snapshot: Snapshot) -> Plan:
         events=events,
         recheck=min(waits, default=None),
     )
+
+
+def _take_back_only(snapshot: Snapshot) -> Plan:
+    """Its sandboxes can still be deleted, since what they give back is recycled."""
+    changes = scaling.decide(snapshot.pool.spec, snapshot.counts, scaling=False)
+    steps = [
+        Delete(target=pod, reason="Released", message=message, served=True, after=())
+        for pod, message in deletions(snapshot, changes, clean_up=False)["Released"]
+    ]
+    meaning = "no pod is handed out, made or rolled"
+    plan = unsupported.leave_alone(snapshot.pool, snapshot.unsupported, meaning)
+    return attrs.evolve(plan, steps=steps[:MAX_STEPS])
 
 
 def deletions(
@@ -162,6 +183,14 @@ def _findings(snapshot: Snapshot) -> Iterator[Finding]:
         yield invalid(pool.ref, f"{snapshot.problem}; it is neither scaled nor rolled")
     if problem := recycling.problem(pool):
         yield invalid(pool.ref, problem)
+    if failing := snapshot.failing.message:
+        advice = "`kubectl describe` that pod, and mend the Pool's template or what it needs"
+        yield Finding(pool.ref, State.WARNING, health.FAILING, failing, advice=advice)
+    if health.exhausted(pool, snapshot.stock):
+        message = "sandboxes hold all the pods that poolMax allows, so a new one gets none"
+        advice = "raise poolMax, or delete sandboxes"
+        # It follows from the allocations, which `plan` shows.
+        yield Finding(pool.ref, State.WARNING, health.EXHAUSTED, message, advice=advice, minor=True)
     yield from map(paused, snapshot.stock[PodState.PAUSED])
     for pod, verdict in snapshot.returned:
         if verdict.failed:

@@ -35,6 +35,7 @@ class RestartReconciler(Reconciler[Snapshot]):
         return self._ledger.restarting(key)
 
     async def observe(self, key: Key) -> Snapshot | None:
+        self._ledger.settle()
         pod = self._stores.pods.get(key)
         if pod is None or self._ledger.state(key) is not PodState.RETURNED:
             return None

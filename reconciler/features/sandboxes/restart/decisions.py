@@ -14,7 +14,7 @@ from reconciler.loop.steps import Step, Update
 
 _MAX_ERROR = 500
 _FORBIDDEN = (
-    "Restart may not exec into or annotate pods, so released pods are deleted;"
+    "Restart may not exec into pods, so released pods are deleted;"
     " the component sandboxes-exec grants that"
 )
 

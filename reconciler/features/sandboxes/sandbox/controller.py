@@ -1,10 +1,12 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from itertools import islice
 
 import attrs
 
-from reconciler.features.sandboxes import metrics, reporting, views
+from reconciler.features.sandboxes import marks, metrics, reporting, views
+from reconciler.features.sandboxes.allocation import record
 from reconciler.features.sandboxes.allocation.ledger import Ledger
 from reconciler.features.sandboxes.allocation.stock import PodState
 from reconciler.features.sandboxes.sandbox import decisions, pause
@@ -29,7 +31,7 @@ from reconciler.features.sandboxes.views import (
 )
 from reconciler.kube import errors
 from reconciler.kube.kinds import PODS
-from reconciler.kube.objects import Key, Object, Ref
+from reconciler.kube.objects import Key, Object, Ref, now
 from reconciler.loop.applier import Applied, Outdated
 from reconciler.loop.batch import read_all
 from reconciler.loop.context import Context
@@ -44,6 +46,12 @@ def _status_aside(old: Pool, new: Pool) -> bool:
     return (old.spec, old.annotations, old.deleting) != (new.spec, new.annotations, new.deleting)
 
 
+def _more_than_a_new_mark(old: Pod, new: Pod) -> bool:
+    """A sandbox's pass costs as much as it has pods, too much to repeat for each one's mark."""
+    before, after = ((p.spec, p.status, p.deleting, p.paused, p.controller) for p in (old, new))
+    return before != after or new.marked_for in ("", old.marked_for)
+
+
 def _paused_sandbox(snapshot: SandboxSnapshot) -> list[Key]:
     name = snapshot.name.removesuffix("-pause")
     return [Key(snapshot.namespace, name)] if name != snapshot.name else []
@@ -56,25 +64,33 @@ def _is_refusal(error: errors.Failure | None) -> bool:
 class SandboxReconciler(Reconciler[Snapshot]):
     decide = staticmethod(decisions.decide)
 
-    def __init__(self, ctx: Context, stores: Stores, executors: Executors) -> None:
+    def __init__(
+        self, ctx: Context, stores: Stores, executors: Executors, wake_pod: Callable[[Key], None]
+    ) -> None:
         super().__init__(ctx, "sandboxes", "BatchSandbox")
         self._stores = stores
         self._ledger = stores.ledger
         self._executors = executors
+        self._wake_pod = wake_pod
+        self._arrived: dict[Key, datetime] = {}
+        """When the watch brought each sandbox that has no endpoint yet. Its own time is coarser."""
         self._status = StatusWriter(ctx.api, stores.settings.condition_retry)
         watch = self.controller.watch
         watch(stores.sandboxes)
-        watch(stores.pods, self._concerned_with)
+        watch(stores.pods, self._concerned_with, when=_more_than_a_new_mark)
         # CRDs are deleted in any order, and the Pools' absence must not keep our finalizers on.
         watch(stores.pools, self._bound_to, when=_status_aside, even_if_absent=True)
         watch(stores.pools, lambda pool: self._bound_to(pool, views.ANY_POOL), even_if_absent=True)
         watch(stores.snapshots, _paused_sandbox)
         stores.pods.subscribe(self._excuse_deletion)
+        stores.sandboxes.subscribe(self._time_delivery)
         self.controller.needs(stores.profiles)
 
     def _concerned_with(self, pod: Pod) -> Iterator[Key]:
         yield from views.owner_keys(pod, views.SANDBOXES)
         yield from self._ledger.holders(pod.key)
+        if not pod.controller and views.SANDBOX_NAME in pod.labels:
+            yield Key(pod.namespace, pod.labels[views.SANDBOX_NAME])
         # The first in the queue, which then serves the others: the Pool's own pass may be busy.
         if self._ledger.state(pod.key) is PodState.READY:
             for pool in views.owner_keys(pod, views.POOLS):
@@ -94,6 +110,16 @@ class SandboxReconciler(Reconciler[Snapshot]):
                 isinstance(owner := next(owners, None), Sandbox) and owner.phase in PAUSE_PHASES
             ):
                 self.ctx.damper.served(old, owner)
+
+    def _time_delivery(self, change: Change[Sandbox]) -> None:
+        old, new, fresh = change
+        if new is None:
+            self._arrived.pop(old.key if old else Key("", ""), None)
+        elif old is None and views.ENDPOINTS not in new.annotations:
+            self._arrived[new.key] = now() if fresh else views.created(new)
+        elif new.key in self._arrived and record.addresses(new):
+            seconds = max(0, (now() - self._arrived.pop(new.key)).total_seconds())
+            metrics.DELIVERY.labels("pool" if new.spec.pool_ref else "template").observe(seconds)
 
     def keys(self) -> list[Key]:
         return self._stores.sandboxes.stored_keys()
@@ -175,12 +201,18 @@ class SandboxReconciler(Reconciler[Snapshot]):
         if step.pod and pod is None:
             await self._stores.pods.refresh(step.pod.key)
             raise Outdated
-        return await self.ctx.api.patch(step.target, {"spec": pause.detach(step.target, pod)})
+        return await self.ctx.api.patch(step.target, pause.detach(step.target, pod))
 
     def record(self, snapshot: Snapshot, plan: Plan, applied: Applied) -> None:
         sandbox, events = snapshot.sandbox, self.ctx.events
-        if sandbox.paused or snapshot.record.error:
+        if (
+            sandbox.paused
+            or snapshot.record.error
+            or (snapshot.left_alone and not sandbox.deleting)
+        ):
             self._executors.suspend(sandbox.key)
+        if not (snapshot.record_attempted or any(isinstance(s, WriteRecord) for s in plan.steps)):
+            self._wake_pods(snapshot)
         reporting.record_creates(events, sandbox, applied)
         for step in applied.done:
             if isinstance(step, Allocate):
@@ -192,6 +224,16 @@ class SandboxReconciler(Reconciler[Snapshot]):
                 events.warning(step.pool, "AllocationFailed", str(error))
             elif step.event and step.event.reason == "PodReleased" and _is_refusal(error):
                 events.warning(sandbox, "FailedRelease", str(error))
+
+    def _wake_pods(self, snapshot: Snapshot) -> None:
+        """Have its pods marked, now that they are delivered, or deleted if they have no Pool."""
+        sandbox, ledger = snapshot.sandbox, self._ledger
+        for pod in snapshot.pods:
+            if not marks.is_marked_for(pod, sandbox) if pod.pooled else marks.lacking(pod):
+                self._wake_pod(pod.key)
+        for key in map(sandbox.sibling, snapshot.returning):
+            if (returned := ledger.pool_pod(key)) and not ledger.pool_of(returned):
+                self._wake_pod(key)
 
     def follow_up(self, snapshot: Snapshot, plan: Plan, applied: Applied) -> Snapshot | None:
         """Go on from what the record's patch left, so that a delivery waits for no watch."""

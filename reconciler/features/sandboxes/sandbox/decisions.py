@@ -1,13 +1,13 @@
 """One pass over a sandbox. From a warm Pool it writes the record, the status and the endpoints."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import attrs
 
-from reconciler.features.sandboxes import templates, views
+from reconciler.features.sandboxes import templates, unsupported, views
 from reconciler.features.sandboxes.allocation import record
 from reconciler.features.sandboxes.reporting import invalid
-from reconciler.features.sandboxes.sandbox import crashes, findings, pause, status
+from reconciler.features.sandboxes.sandbox import crashes, findings, losses, pause, status
 from reconciler.features.sandboxes.sandbox.pause import Action, PauseInputs
 from reconciler.features.sandboxes.sandbox.snapshot import Snapshot
 from reconciler.features.sandboxes.sandbox.status import TaskReport, Transition
@@ -26,7 +26,7 @@ from reconciler.kube import conditions, errors
 from reconciler.kube.conditions import Condition
 from reconciler.kube.events import Event, warning
 from reconciler.kube.kinds import PODS
-from reconciler.kube.objects import Ref
+from reconciler.kube.objects import JSON, Ref
 from reconciler.loop.findings import Effect, Finding, State, paused
 from reconciler.loop.plan import MAX_STEPS, Plan, Retry
 from reconciler.loop.steps import Create, Delete, Step, Update, UpdateStatus
@@ -41,6 +41,8 @@ def decide(snapshot: Snapshot) -> Plan:
     sandbox = snapshot.sandbox
     if snapshot.record.error and not sandbox.paused:
         return _unreadable(snapshot)
+    if snapshot.left_alone and not (sandbox.deleting or sandbox.paused):
+        return unsupported.leave_alone(sandbox, snapshot.unsupported)
     if snapshot.set_aside:
         return Plan(subjects=[sandbox])
     runs = snapshot.executors()
@@ -54,7 +56,7 @@ def decide(snapshot: Snapshot) -> Plan:
     first = _assign(snapshot) or _write_record(snapshot)
     plan = Plan(steps=[first]) if first else _run(snapshot, runs)
     crashed = list(crashes.since_allocation(sandbox, snapshot.pods))
-    said += findings.of_crashes(sandbox, crashed)
+    said += findings.of_crashes(snapshot, crashed)
     warnings = [] if first else [*_warnings(snapshot), *_crash_warnings(snapshot, crashed)]
     return attrs.evolve(
         plan,
@@ -95,7 +97,7 @@ def _unreadable(snapshot: Snapshot) -> Plan:
 
 def _rejection(snapshot: Snapshot) -> list[Event]:
     """The Warning for a rejected `poolRef`, said again if the edit is undone and repeated."""
-    sandbox, rejection = snapshot.sandbox, snapshot.binding.rejection
+    sandbox, rejection = snapshot.sandbox, snapshot.rejection
     stored = rejection and conditions.find(sandbox.conditions, status.REF_REJECTED)
     if not rejection or (stored and stored.get("message") == rejection):
         return []
@@ -106,11 +108,15 @@ def _rejection(snapshot: Snapshot) -> list[Event]:
 def _warnings(snapshot: Snapshot) -> list[Event]:
     said = [("InvalidSpec", problem) for problem in snapshot.problems]
     said += [("InvalidAllocation", snapshot.conflict), ("PoolNotFound", snapshot.missing_pool)]
-    if snapshot.lost and snapshot.pool:
+    if snapshot.lost and snapshot.pooled:
         said.append(("PodLost", f"Deleted while in use: {some(snapshot.lost)}"))
     if snapshot.choice and not snapshot.choice.full:
         said.append(("FailedPoolAssign", snapshot.choice.why_not))
-    return [warning(snapshot.sandbox, reason, message) for reason, message in said if message]
+    sandbox = snapshot.sandbox
+    return [warning(sandbox, reason, message) for reason, message in said if message] + [
+        warning(sandbox, losses.REPLACED, message, occasion=pod.uid)
+        for pod, message in losses.replacements(snapshot)
+    ]
 
 
 def _crash_warnings(snapshot: Snapshot, crashed: Sequence[crashes.Crash]) -> list[Event]:
@@ -146,10 +152,22 @@ def _assign(snapshot: Snapshot) -> Step | None:
 
 
 def _write_record(snapshot: Snapshot) -> Step | None:
-    """One patch for new pods, the name of a legacy record's Pool, and the finalizers."""
+    """One patch for new pods, the name of a legacy record's Pool, a detach or the finalizers."""
     sandbox, pool = snapshot.sandbox, snapshot.pool
     if snapshot.record_attempted:
         return None
+    # A pause needs the pod until it is saved, and then detaches by itself.
+    if snapshot.may_detach and not (
+        sandbox.phase == Phase.PAUSING and snapshot.pooled and snapshot.pods
+    ):
+        message = "begins to give its pods back"
+        return WriteRecord(
+            target=sandbox,
+            changes=pause.BEGIN_DETACH,
+            reason="Detached",
+            message=message,
+            minor=True,
+        )
     if pool and snapshot.granted:
         pods = record.extended(snapshot.record, set(snapshot.replaceable), snapshot.granted)
         metadata = {
@@ -204,7 +222,7 @@ def _follow(snapshot: Snapshot, runs: Sequence[ExecutorState]) -> list[Step]:
 
 
 def _run(snapshot: Snapshot, runs: Sequence[ExecutorState]) -> Plan:
-    pods = _create_pods(snapshot, "made from its template") if snapshot.runs_template else Plan()
+    pods = _template_pods(snapshot) if snapshot.runs_template else Plan()
     report = snapshot.task_report(runs)
     rest = _advance(snapshot, runs, report)
     # Their first answers wake us; a status before that would be a guess.
@@ -220,7 +238,15 @@ def _run(snapshot: Snapshot, runs: Sequence[ExecutorState]) -> Plan:
     )
 
 
-def _create_pods(snapshot: Snapshot, message: str) -> Plan:
+def _template_pods(snapshot: Snapshot) -> Plan:
+    plan = _create_pods(snapshot, "made from its template", losses.replaced_replicas(snapshot))
+    if not snapshot.leaves_pool:
+        return plan
+    steps = () if snapshot.sandbox.spec.pool_ref else plan.steps
+    return Plan(findings=[s.finding(State.WAITING, "its pool pods have gone back") for s in steps])
+
+
+def _create_pods(snapshot: Snapshot, message: str, replaced: Container[int] = ()) -> Plan:
     sandbox, advice = (
         snapshot.sandbox,
         "if it does not appear, see the sandbox's FailedCreate Events",
@@ -230,6 +256,7 @@ def _create_pods(snapshot: Snapshot, message: str) -> Plan:
             target=Ref(PODS, sandbox.sibling(templates.replica_name(sandbox, index))),
             sandbox=sandbox,
             index=index,
+            replacement=index in replaced,
             reason="PodMissing",
             message=message,
             advice=advice,
@@ -272,6 +299,8 @@ def _advance(snapshot: Snapshot, runs: Sequence[ExecutorState], report: TaskRepo
         settings=snapshot.settings,
         crd_installed=snapshot.snapshots_served,
         task_accepted=report.accepted,
+        pooled=snapshot.pooled,
+        unsupported=snapshot.unsupported,
     )
     action, transition = pause.decide(sandbox, inputs)
     if action is Action.DETACH and snapshot.pooled and not snapshot.pods:
@@ -287,7 +316,13 @@ def _advance(snapshot: Snapshot, runs: Sequence[ExecutorState], report: TaskRepo
     needed = [step for step in plan.steps if step.reason != "PodMissing"]
     steps = list(plan.steps)
     wanted = status.next_status(
-        sandbox, snapshot.pods, transition, report, _notes(snapshot), snapshot.now
+        sandbox,
+        snapshot.pods,
+        transition,
+        report,
+        _notes(snapshot),
+        snapshot.now,
+        losses.no_pod_left(snapshot),
     )
     if wanted is not None and snapshot.schema.differs(sandbox, wanted):
         write = UpdateStatus(
@@ -309,7 +344,7 @@ def _refusal(snapshot: Snapshot, transition: Transition) -> Event | None:
 def _notes(snapshot: Snapshot) -> list[Condition]:
     """The conditions that hold only for as long as they are given."""
     notes, full = [], ""
-    if rejection := snapshot.binding.rejection:
+    if rejection := snapshot.rejection:
         notes.append(status.condition(status.REF_REJECTED, status.REF_REJECTED, rejection))
     if snapshot.exhausted:
         full = f"Pool {quoted(snapshot.binding.pool)} has no room under poolMax"
@@ -329,6 +364,12 @@ def _pause_steps(snapshot: Snapshot, action: Action, runs: Sequence[ExecutorStat
             if pause.request(sandbox):
                 reason, message = "Pausing", "makes way for a new snapshot"
             steps = [Delete(target=saved, reason=reason, message=message, after=())]
+        case Action.ADOPT_SNAPSHOT if saved:
+            owned = {"metadata": {"ownerReferences": [sandbox.as_owner(controller=True)]}}
+            message = f"gets BatchSandbox {sandbox.name} as its owner again"
+            steps = [
+                Update(target=saved, changes=owned, reason="Ownerless", message=message, after=())
+            ]
         case Action.TAKE_SNAPSHOT if all(run.over for run in runs):
             body = pause.snapshot_body(sandbox)
             steps = [
@@ -388,14 +429,14 @@ def _restore(snapshot: Snapshot, saved: SandboxSnapshot) -> Plan:
 def _release(
     snapshot: Snapshot,
     runs: Sequence[ExecutorState],
-    published: dict[str, str],
+    published: JSON,
     *,
     after: Sequence[Step],
 ) -> list[Step]:
     """One patch for `published`, the tasks that have stopped and the pods that are recycled."""
     sandbox = snapshot.sandbox
     # A task may still run in these pods, so no strategy makes them fit for another sandbox.
-    abandoned = [run.request.pod for run in runs if run.abandoned and run.request.pod.pool]
+    abandoned = [run.request.pod for run in runs if run.abandoned and run.request.pod.pooled]
     silent = "its task executor did not answer"
     steps: list[Step] = [
         Delete(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from reconciler.features.sandboxes import checkpoints, views
 from reconciler.features.sandboxes.reporting import invalid, not_ready
-from reconciler.features.sandboxes.sandbox import crashes, pause, status
+from reconciler.features.sandboxes.sandbox import crashes, losses, pause, status
 from reconciler.features.sandboxes.sandbox.snapshot import Snapshot
 from reconciler.features.sandboxes.sandbox.status import Transition
 from reconciler.features.sandboxes.tasks.executors import ExecutorState
@@ -50,10 +50,12 @@ def of_pods(snapshot: Snapshot, runs: Sequence[ExecutorState]) -> Iterator[Findi
             )
 
 
-def of_crashes(sandbox: Sandbox, crashed: Sequence[crashes.Crash]) -> Iterator[Finding]:
-    advice = "if its work depends on what was lost, recreate the sandbox"
+def of_crashes(snapshot: Snapshot, crashed: Sequence[crashes.Crash]) -> Iterator[Finding]:
+    sandbox, advice = snapshot.sandbox, "if its work depends on what was lost, recreate the sandbox"
     for crash in crashed:
         yield about(sandbox, State.WARNING, crashes.RESTARTED, crash.message, advice=advice)
+    for _, message in losses.replacements(snapshot):
+        yield about(sandbox, State.WARNING, losses.REPLACED, message, advice=advice)
 
 
 def of_deletion(snapshot: Snapshot) -> Iterator[Finding]:
@@ -78,7 +80,7 @@ def of_spec(snapshot: Snapshot) -> Iterator[Finding]:
     yield from (invalid(sandbox.ref, problem) for problem in snapshot.problems)
     if snapshot.conflict:
         yield invalid(sandbox.ref, snapshot.conflict, "InvalidAllocation")
-    if rejection := snapshot.binding.rejection:
+    if rejection := snapshot.rejection:
         advice, reason = "to move it, create a new sandbox", status.REF_REJECTED
         yield about(sandbox, State.REFUSED, reason, rejection, advice=advice, condition=reason)
     if len(snapshot.slots) > sandbox.spec.replicas:
@@ -87,7 +89,8 @@ def of_spec(snapshot: Snapshot) -> Iterator[Finding]:
         advice = f"name pool pods in {views.ALLOC_RELEASE}, or delete a template's pods"
         yield about(sandbox, State.REFUSED, "FewerReplicas", message, advice=advice)
     for type_ in (status.POD_FAILED, status.PAUSE_FAILED, status.RESUME_FAILED):
-        if stored := conditions.read(sandbox.conditions, type_):
+        stored = conditions.read(sandbox.conditions, type_)
+        if stored and stored.reason != status.POD_LOST:  # `of_supply` tells of that.
             advice = _ASK_AGAIN
             if type_ == status.POD_FAILED:
                 recovers = status.may_recover(sandbox)
@@ -125,7 +128,7 @@ def of_supply(snapshot: Snapshot) -> Iterator[Finding]:
     elif snapshot.short and snapshot.pool:
         message = f"gets {short} from Pool {pool} once it has them ready"
         yield waits("PoolWarming", message, "raise bufferMin to wait less", Effect.UPDATE)
-    if snapshot.lost and snapshot.pool and not snapshot.replaceable:
+    if snapshot.lost and snapshot.pooled and not snapshot.replaceable:
         advice = f'recreate the sandbox, or annotate it {views.REPLACE_LOST_PODS}: "true"'
         yield about(
             sandbox,

@@ -36,6 +36,9 @@ def observe(
     pool = ledger.pool(sandbox.sibling(bound.pool))
     # Without the CRD, a Pool in the store is only a memory.
     pool = None if pool is None or pool.deleting or stores.pools.absent else pool
+    pool_left_alone = bool(pool and ledger.left_alone(pool))
+    pool = None if pool_left_alone else pool
+    unsupported = stores.unsupported.problem(sandbox)
     invalid = stores.sandbox_problems[sandbox]
     needs_template = not bound.pool and sandbox.spec.replicas > 0
     problems = [invalid.replicas, invalid.tasks, invalid.template if needs_template else ""]
@@ -88,9 +91,12 @@ def observe(
         settings=stores.settings,
         schema=schema,
         problems=problems,
+        unsupported=unsupported,
+        left_alone=bool(unsupported and ledger.left_alone(sandbox)),
         record=found,
         binding=bound,
         pool=pool,
+        pool_left_alone=pool_left_alone,
         choice=choice,
         granted=granted,
         granted_restarts={pod.name: pod.restarts for pod in granted_pods if pod and pod.restarts},

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from reconciler.features.sandboxes import checkpoints, merge, templates, views
+from reconciler.features.sandboxes import checkpoints, merge, saved, templates, unsupported, views
 from reconciler.features.sandboxes.allocation import record
 from reconciler.features.sandboxes.sandbox import status
 from reconciler.features.sandboxes.sandbox.status import PAUSE_FAILED, RESUME_FAILED, Transition
@@ -18,11 +18,13 @@ from reconciler.kube.objects import JSON, Key, Object
 
 # `<name>-pause-unpause` is a Job's name, which becomes a label value of at most 63.
 _MAX_NAME = 49
+BEGIN_DETACH = {"metadata": {"annotations": {views.DETACHING: "true"}}}
 
 
 class Action(enum.Enum):
     NONE = enum.auto()
     DELETE_SNAPSHOT = enum.auto()
+    ADOPT_SNAPSHOT = enum.auto()
     TAKE_SNAPSHOT = enum.auto()
     """Once the task has stopped."""
     DETACH = enum.auto()
@@ -43,6 +45,9 @@ class PauseInputs(NamedTuple):
     settings: SandboxSettings
     crd_installed: bool = True
     task_accepted: bool = True
+    pooled: bool = False
+    unsupported: str = ""
+    """A field that changes how it is saved or restored, and that we do not implement."""
 
 
 _UNACKNOWLEDGED = Transition(acknowledge=False)
@@ -66,6 +71,7 @@ def refusal(sandbox: Sandbox, inputs: PauseInputs) -> Condition | None:
     replicas, phase = sandbox.spec.replicas, sandbox.phase or Phase.PENDING
     for applies, reason, message in (
         (replicas != 1, "UnsupportedReplicas", f"a pause needs 1 replica, not {replicas}"),
+        (inputs.unsupported, unsupported.REASON, inputs.unsupported),
         (not inputs.settings.registry, "RegistryNotConfigured", f"{REGISTRY} is not set"),
         (
             not inputs.crd_installed,
@@ -78,13 +84,16 @@ def refusal(sandbox: Sandbox, inputs: PauseInputs) -> Condition | None:
         if applies:
             return status.condition(PAUSE_FAILED, reason, message)
     return (
-        _foreign_provider(inputs)
+        _cannot_be_saved(inputs)
         or _name_taken(sandbox, inputs)
         or _foreign_format(inputs.snapshot, PAUSE_FAILED)
     )
 
 
-def _foreign_provider(inputs: PauseInputs) -> Condition | None:
+def _cannot_be_saved(inputs: PauseInputs) -> Condition | None:
+    if (pods := sum(not pod.deleting for pod in inputs.pods)) > 1:
+        message = f"a pause saves 1 pod, and the sandbox has {pods}"
+        return status.condition(PAUSE_FAILED, "UnsupportedReplicas", message)
     if problem := checkpoints.provider_problem(inputs.pods):
         return status.condition(PAUSE_FAILED, checkpoints.UNSUPPORTED_PROVIDER, problem)
     return None
@@ -118,17 +127,23 @@ def _next(sandbox: Sandbox, inputs: PauseInputs) -> PauseDecision:
     phase, asked, snapshot = sandbox.phase, request(sandbox), own_snapshot(sandbox, inputs)
     if phase == Phase.PAUSING:
         return _pausing(sandbox, inputs)
+    if phase in (Phase.PAUSED, Phase.RESUMING) and (found := _restored_snapshot(inputs)):
+        # Its own controller first gives it its status back.
+        action = Action.ADOPT_SNAPSHOT if found.finished else Action.NONE
+        return PauseDecision(action, _UNACKNOWLEDGED)
     if phase == Phase.RESUMING:
         return _resuming(sandbox, inputs)
-    saved = snapshot is not None and snapshot.status.phase == SnapshotPhase.READY
+    usable = snapshot is not None and snapshot.status.phase == SnapshotPhase.READY
     foreign = _foreign_format(snapshot, RESUME_FAILED)
     if asked is False:
+        if inputs.unsupported:
+            foreign = status.condition(RESUME_FAILED, unsupported.REASON, inputs.unsupported)
         if foreign and phase in (Phase.PAUSED, Phase.FAILED):
             return PauseDecision(transition=Transition(add=(foreign,)))
         resume = Transition(Phase.RESUMING, clear=(RESUME_FAILED,))
         if phase == Phase.PAUSED:
             return PauseDecision(transition=resume)
-        if phase == Phase.FAILED and saved and not sandbox.spec.pool_ref and sandbox.spec.template:
+        if phase == Phase.FAILED and usable and not sandbox.spec.pool_ref and sandbox.spec.template:
             return PauseDecision(Action.DELETE_PODS, resume)
     if asked and phase != Phase.PAUSED:
         if refused := refusal(sandbox, inputs):
@@ -136,8 +151,15 @@ def _next(sandbox: Sandbox, inputs: PauseInputs) -> PauseDecision:
         if snapshot:
             return PauseDecision(Action.DELETE_SNAPSHOT, _UNACKNOWLEDGED)
         return PauseDecision(transition=Transition(Phase.PAUSING, clear=(PAUSE_FAILED,)))
-    used_up = phase == Phase.RUNNING and saved and not foreign
+    used_up = phase == Phase.RUNNING and usable and not foreign
     return PauseDecision(Action.DELETE_SNAPSHOT if used_up else Action.NONE)
+
+
+def _restored_snapshot(inputs: PauseInputs) -> SandboxSnapshot | None:
+    """The snapshot of its pause, if a restore has left that without its owner."""
+    found = inputs.snapshot
+    result = found and not (found.controller or found.deleting) and saved.read(found)
+    return found if result and result.pause else None
 
 
 def pod_not_found(message: str = "the sandbox's pod is gone") -> PauseDecision:
@@ -156,7 +178,7 @@ def _pausing(sandbox: Sandbox, inputs: PauseInputs) -> PauseDecision:
     if checkpoints.format_problem(snapshot):
         # OpenSandbox's controller began this pause, and the VM may be frozen: only it can go on.
         return PauseDecision(transition=_UNACKNOWLEDGED)
-    if (snapshot is None or snapshot.finished) and (refused := _foreign_provider(inputs)):
+    if (snapshot is None or snapshot.finished) and (refused := _cannot_be_saved(inputs)):
         return PauseDecision(transition=Transition(Phase.RUNNING, add=(refused,)))
     if snapshot is None or snapshot.deleting or not snapshot.finished:
         if not has_pod and not spec.pool_ref and record.read(sandbox).present:
@@ -172,7 +194,7 @@ def _pausing(sandbox: Sandbox, inputs: PauseInputs) -> PauseDecision:
                 Phase.RUNNING, add=(status.condition(PAUSE_FAILED, "SnapshotFailed", message),)
             )
         )
-    if spec.pool_ref:
+    if spec.pool_ref or inputs.pooled:
         return PauseDecision(Action.DETACH, _UNACKNOWLEDGED)
     if spec.template is None:
         return pod_not_found()
@@ -225,11 +247,11 @@ def snapshot_body(sandbox: Sandbox) -> JSON:
 
 
 def detach(sandbox: Sandbox, pod: JSON | None) -> JSON:
-    """The spec patch that leaves the Pool. With no `pod`, the template stays as it is."""
+    """The patch that leaves the Pool. With no `pod`, the template stays as it is."""
     if pod is None:
-        return {"poolRef": None}
+        return {"spec": {"poolRef": None}}
     template = merge.replacing(sandbox.spec.template, templates.from_pod(pod))
-    return {"poolRef": None, "template": template}
+    return {"spec": {"poolRef": None, "template": template}, **BEGIN_DETACH}
 
 
 def restore(sandbox: Sandbox, snapshot: SandboxSnapshot, pull_secret: str | None) -> JSON:

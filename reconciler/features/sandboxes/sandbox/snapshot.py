@@ -40,11 +40,16 @@ class Snapshot:
     schema: StatusSchema
     problems: Sequence[str]
     """What is wrong with its spec or its annotations."""
+    unsupported: str = ""
+    """What in it we do not implement. That refuses a pause or a resume."""
+    left_alone: bool = False
+    """Whether `unsupported` concerns more than those."""
 
     record: Record
     binding: Binding
     pool: Pool | None
-    """None in template mode, and if the Pool is missing or being deleted."""
+    """None in template mode, and if the Pool is missing, being deleted or left alone."""
+    pool_left_alone: bool = False
     choice: Choice | None
     """For `poolRef: "*"`. None if there is nothing to choose, or its template cannot be matched."""
     granted: Sequence[str]
@@ -89,10 +94,23 @@ class Snapshot:
 
     @property
     def set_aside(self) -> bool:
-        """Whether it is left as it is: paused, unreadable, or about to be deleted as expired."""
+        """Whether it is left as it is: paused, unreadable, unsupported, or expired."""
         sandbox = self.sandbox
-        expired = not sandbox.deleting and sandbox.expired(self.now)
-        return sandbox.paused or bool(self.record.error) or expired
+        stopped = not sandbox.deleting and (self.left_alone or sandbox.expired(self.now))
+        return sandbox.paused or bool(self.record.error) or stopped
+
+    @property
+    def may_detach(self) -> bool:
+        """Whether `poolRef` is cleared, and it can go on without the pods in its record."""
+        sandbox = self.sandbox
+        if sandbox.spec.pool_ref or not self.record.present or binding.detaching(sandbox):
+            return False
+        return not (self.pooled and self.template_problem)
+
+    @property
+    def rejection(self) -> str:
+        """Why `spec.poolRef` is not followed."""
+        return "" if self.may_detach else self.binding.rejection
 
     @property
     def exhausted(self) -> bool:
@@ -118,7 +136,8 @@ class Snapshot:
     def missing_pool(self) -> str:
         named = self.binding.pool not in ("", views.ANY_POOL)
         if named and self.pool is None and self.active:
-            return f"Pool {quoted(self.binding.pool)} does not exist, or is being deleted"
+            why = "is left alone" if self.pool_left_alone else "does not exist, or is being deleted"
+            return f"Pool {quoted(self.binding.pool)} {why}"
         return ""
 
     @property
@@ -130,10 +149,15 @@ class Snapshot:
         return not self.pooled and self.active and not (self.template_problem or stopped)
 
     @property
+    def leaves_pool(self) -> bool:
+        """Whether a detach is under way. `poolRef` at its end says where the next pods are from."""
+        return self.record.present or views.DETACHING in self.sandbox.annotations
+
+    @property
     def release_reason(self) -> str:
         if self.sandbox.deleting:
             return "Deleting"
-        return "Releasing" if self.sandbox.spec.pool_ref else "Detached"
+        return "Detached" if binding.detaching(self.sandbox) else "Releasing"
 
     def can_backfill(self) -> bool:
         sandbox, pool = self.sandbox, self.pool
@@ -230,9 +254,12 @@ class Snapshot:
 
     # Annotations and finalizers.
 
-    def published(self, runs: Sequence[ExecutorState]) -> dict[str, str]:
+    def published(self, runs: Sequence[ExecutorState]) -> JSON:
         """The annotations that follow the status, and so are written after it."""
-        stored, changes = self.sandbox.annotations, {}
+        stored, phase = self.sandbox.annotations, self.sandbox.phase
+        changes: JSON = {}
+        if phase == (Phase.RUNNING if views.WAS_PAUSED in stored else Phase.PAUSED):
+            changes[views.WAS_PAUSED] = "true" if phase == Phase.PAUSED else None
         endpoints = compact([pod.status.ip for pod in self.pods])
         if endpoints != (stored.get(views.ENDPOINTS) or "[]"):
             changes[views.ENDPOINTS] = endpoints
@@ -258,10 +285,11 @@ class Snapshot:
                 gone.add(TASK_CLEANUP)
         annotations |= record.adding(sandbox, views.ALLOC_RELEASED, found.released, recycled)
         if set(found.held) <= set(recycled):
-            if sandbox.deleting or not sandbox.spec.pool_ref:
+            left = binding.detaching(sandbox) or not (sandbox.spec.pool_ref or found.present)
+            if sandbox.deleting or left:
                 gone.add(POOL_ALLOCATION)
-            if not sandbox.spec.pool_ref:
-                of_pool = (*record.ANNOTATIONS, views.EARLIER_RESTARTS)
+            if left:
+                of_pool = (*record.ANNOTATIONS, views.EARLIER_RESTARTS, views.DETACHING)
                 annotations = {name: None for name in of_pool if name in sandbox.annotations}
         patch: JSON = {"annotations": annotations} if annotations else {}
         if gone.intersection(finalizers):

@@ -6,12 +6,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 from reconciler.features.sandboxes.tasks.results import TaskState
-from reconciler.features.sandboxes.views import Phase, Pod, Sandbox
+from reconciler.features.sandboxes.views import ENDPOINTS, Phase, Pod, Sandbox
 from reconciler.kube import conditions
 from reconciler.kube.conditions import Condition
 from reconciler.kube.objects import JSON
 
 POD_FAILED = "PodFailed"
+POD_LOST = "PodLost"
 PAUSE_FAILED = "PauseFailed"
 RESUME_FAILED = "ResumeFailed"
 ALLOCATION_PENDING = "PoolAllocationPending"
@@ -88,9 +89,10 @@ def pod_failure(
 
 
 def may_recover(sandbox: Sandbox) -> bool:
-    """Whether it is `Failed` only for something that the kubelet keeps retrying."""
+    """Whether it is `Failed` only for what the kubelet retries, or a pod that may be replaced."""
     failure = conditions.read(sandbox.conditions, POD_FAILED)
-    return sandbox.phase == Phase.FAILED and failure is not None and failure.reason in _STUCK
+    passing = failure is not None and failure.reason in (*_STUCK, POD_LOST)
+    return sandbox.phase == Phase.FAILED and passing
 
 
 def _has_recovered(pods: Sequence[Pod]) -> bool:
@@ -110,10 +112,11 @@ def next_status(
     tasks: TaskReport,
     notes: Sequence[Condition],
     now: datetime,
+    no_pod_left: Condition | None = None,
 ) -> JSON | None:
-    """None for a new sandbox with nothing to report. `notes` hold only for as long as given."""
+    """The status to store, if there is one to report. `notes` hold only for as long as given."""
     stored, added = sandbox.status, [*transition.add, *notes]
-    if not (stored or pods or added):
+    if not (stored or pods or added or ENDPOINTS in sandbox.annotations):
         return None
     ready = sum(pod.ready for pod in pods)
     phase = transition.phase or sandbox.phase
@@ -130,6 +133,9 @@ def next_status(
     ):
         phase = Phase.FAILED
         added.append(failure)
+    elif phase in (Phase.NEW, Phase.PENDING, Phase.RUNNING) and no_pod_left:
+        phase = Phase.FAILED
+        added.append(no_pod_left)
     elif phase in (Phase.NEW, Phase.PENDING, Phase.RUNNING):
         phase = Phase.RUNNING if ready and (tasks.accepted or started) else Phase.PENDING
     if phase in _OF_PHASE:

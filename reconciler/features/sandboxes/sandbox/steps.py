@@ -42,13 +42,16 @@ class CreateReplica(Step):
     target: Ref
     sandbox: Sandbox = attrs.field(repr=False)
     index: int
+    replacement: bool = False
+    """Whether it takes the place of a pod that has run."""
     effect: Effect = Effect.CREATE
 
     def content(self) -> JSON:
         return {"generation": self.sandbox.metadata.generation}
 
     async def send(self, api: Client) -> Pod:
-        return await api.create(Pod, templates.replica_pod(self.sandbox, self.index))
+        body = templates.replica_pod(self.sandbox, self.index, replacement=self.replacement)
+        return await api.create(Pod, body)
 
 
 @attrs.frozen(kw_only=True, eq=False)

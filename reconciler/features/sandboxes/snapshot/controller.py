@@ -1,6 +1,6 @@
 import attrs
 
-from reconciler.features.sandboxes import templates, views
+from reconciler.features.sandboxes import saved, templates, views
 from reconciler.features.sandboxes.allocation import record
 from reconciler.features.sandboxes.allocation.ledger import Ledger
 from reconciler.features.sandboxes.snapshot import decisions, jobs
@@ -64,6 +64,7 @@ class SnapshotReconciler(Reconciler[Snapshot]):
             subject=subject,
             now=now(),
             settings=stores.settings,
+            unsupported=stores.unsupported.left_alone(subject),
             sandbox=sandbox,
             running=[pod for pod in pods if pod.running],
             commit=commit,
@@ -73,13 +74,8 @@ class SnapshotReconciler(Reconciler[Snapshot]):
     async def confirm(self, snapshot: Snapshot, plan: Plan) -> Snapshot:
         """Read live what seems to be missing, since that fails the snapshot for good."""
         subject, store = snapshot.subject, self._stores.jobs
-        if (
-            store is None
-            or snapshot.rejected
-            or subject.paused
-            or subject.deleting
-            or subject.finished
-        ):
+        settled = subject.paused or subject.deleting or subject.finished or saved.read(subject)
+        if store is None or settled or snapshot.rejected or snapshot.unsupported:
             return snapshot
         if snapshot.commit is None:
             await store.refresh(jobs.commit_key(subject.key))

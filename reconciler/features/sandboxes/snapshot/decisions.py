@@ -6,12 +6,13 @@ from datetime import datetime
 import attrs
 import msgspec
 
-from reconciler.features.sandboxes import checkpoints, views
+from reconciler.features.sandboxes import checkpoints, saved, unsupported, views
 from reconciler.features.sandboxes.settings import REGISTRY, SandboxSettings
 from reconciler.features.sandboxes.snapshot import jobs
 from reconciler.features.sandboxes.snapshot.steps import CheckSource
 from reconciler.features.sandboxes.views import (
     SNAPSHOT_CLEANUP,
+    Image,
     Job,
     Pod,
     Sandbox,
@@ -23,7 +24,15 @@ from reconciler.kube.conditions import Condition
 from reconciler.kube.events import Event
 from reconciler.loop.findings import Effect, Finding, State
 from reconciler.loop.plan import Plan
-from reconciler.loop.steps import AddFinalizer, Create, Delete, RemoveFinalizer, Step, UpdateStatus
+from reconciler.loop.steps import (
+    AddFinalizer,
+    Create,
+    Delete,
+    RemoveFinalizer,
+    Step,
+    Update,
+    UpdateStatus,
+)
 from reconciler.words import quoted
 
 
@@ -32,6 +41,8 @@ class Snapshot:
     subject: SandboxSnapshot
     now: datetime
     settings: SandboxSettings
+    unsupported: str = ""
+    """What in it we do not implement."""
     sandbox: Sandbox | None
     running: Sequence[Pod]
     """The sandbox's running pods."""
@@ -55,6 +66,8 @@ def decide(snapshot: Snapshot) -> Plan:
         reason, advice = checkpoints.UNSUPPORTED_FORMAT, "only OpenSandbox's controller can use it"
         left_alone = Finding(subject.ref, State.REFUSED, reason, problem, advice=advice)
         return Plan(subjects=[subject], findings=[left_alone])
+    if snapshot.unsupported:
+        return unsupported.leave_alone(subject, snapshot.unsupported)
     steps: list[Step] = []
     if SNAPSHOT_CLEANUP not in subject.metadata.finalizers:
         message = "gets the finalizer that removes its Jobs"
@@ -71,6 +84,8 @@ def decide(snapshot: Snapshot) -> Plan:
         failed = subject.status.phase == SnapshotPhase.FAILED
         stored = conditions.read(subject.status.conditions, "Failed")
         findings = [_refused(subject, str(stored or "no reason is recorded"))] if failed else []
+        if not (failed or saved.read(subject)):
+            steps.append(_save(subject, subject.status.containers))
         return Plan(subjects=[subject], steps=steps, findings=findings)
     plan = _commit(snapshot)
     return attrs.evolve(plan, subjects=[subject], steps=[*steps, *plan.steps])
@@ -98,8 +113,24 @@ def _status(subject: SandboxSnapshot, phase: SnapshotPhase, **fields: object) ->
     return UpdateStatus(target=subject, status=status | msgspec.to_builtins(fields))
 
 
+def _save(subject: SandboxSnapshot, images: tuple[Image, ...]) -> Update:
+    changes, message = (
+        saved.patch(subject, images),
+        "its images are noted where a backup keeps them",
+    )
+    return Update(target=subject, changes=changes, reason="Committed", message=message, minor=True)
+
+
+def _succeed(snapshot: Snapshot, images: tuple[Image, ...]) -> UpdateStatus:
+    ready = Condition("Ready", "True", "SnapshotReady", "Snapshot is ready")
+    stored = conditions.updated((), ready, now=snapshot.now)
+    return _status(snapshot.subject, SnapshotPhase.READY, conditions=stored, containers=images)
+
+
 def _commit(snapshot: Snapshot) -> Plan:
     subject, job = snapshot.subject, snapshot.commit
+    if result := saved.read(subject):
+        return Plan(steps=[_succeed(snapshot, result.containers)])
     if not snapshot.settings.registry:
         return fail(snapshot, "RegistryNotConfigured", f"{REGISTRY} is not set")
     if job is None or not subject.status.source_pod_name:
@@ -107,15 +138,11 @@ def _commit(snapshot: Snapshot) -> Plan:
     if not views.owned_by(job, subject):
         return _committing(subject, [])  # It is an earlier snapshot's, whose removal wakes us.
     if job.status.succeeded:
-        ready = Condition("Ready", "True", "SnapshotReady", "Snapshot is ready")
-        finish = _status(
-            subject,
-            SnapshotPhase.READY,
-            conditions=conditions.updated((), ready, now=snapshot.now),
-            containers=jobs.with_digests(subject.status.containers, job, snapshot.job_pods),
-        )
+        images = jobs.with_digests(subject.status.containers, job, snapshot.job_pods)
         event = Event(subject, "JobSucceeded", f"Job {job.name} succeeded")
-        return Plan(steps=[attrs.evolve(finish, event=event)])
+        return Plan(
+            steps=[attrs.evolve(_save(subject, images), event=event), _succeed(snapshot, images)]
+        )
     if message := jobs.failure(job):
         failed = fail(snapshot, "CommitJobFailed", message)
         unpause = Create(

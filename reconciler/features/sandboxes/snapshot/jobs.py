@@ -38,7 +38,7 @@ def images(
     snapshot: SandboxSnapshot, sandbox: Sandbox, pod: Pod, settings: SandboxSettings
 ) -> tuple[Image, ...]:
     names = [container.name for container in pod.spec.containers]
-    if not pod.pool and sandbox.spec.template is not None:
+    if not pod.pooled and sandbox.spec.template is not None:
         try:
             listed = templates.within_limits(sandbox.spec.template).spec.containers
         except InvalidSpec:
@@ -51,7 +51,9 @@ def images(
         tag = public[1]
     else:
         tag = hashlib.sha256(snapshot.name.encode()).hexdigest()[:32]
-    return tuple(Image(n, f"{settings.registry}/{sandbox.name}-{n}:snap-{tag}") for n in names)
+    # Names repeat across namespaces and over time. Without the uid, one push would replace another.
+    tag = f"snap-{tag}-{snapshot.uid}"
+    return tuple(Image(n, f"{settings.registry}/{sandbox.name}-{n}:{tag}") for n in names)
 
 
 def commit(snapshot: SandboxSnapshot, pod: Pod, settings: SandboxSettings) -> JSON:
