@@ -1,6 +1,6 @@
 """The runtime's metrics. Where controller-runtime has a name we use it, so dashboards carry over.
 
-No label holds an object's name.
+No label here holds an object's name.
 """
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics

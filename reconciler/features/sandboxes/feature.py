@@ -167,7 +167,12 @@ class Sandboxes(Feature[SandboxSettings]):
 
     @classmethod
     async def marks(cls, api: Client) -> Iterable[Mark]:
-        held = await api.list(Pod, labels=Selector.parse(views.SANDBOX_UID))
+        owners = [await api.list_if_served(metadata_view(kind)) for kind in (POOLS, SANDBOXES)]
+        held = [
+            pod
+            for namespace in sorted({each.namespace for listed in owners for each in listed})
+            for pod in await api.list(Pod, namespace, labels=Selector.parse(views.SANDBOX_UID))
+        ]
         return [
             *(Mark(pod, "the mark of its sandbox", marks.taken_off(pod)) for pod in held),
             *(Mark(obj, f"finalizer {name}") for obj, name in await _finalizers(api)),
