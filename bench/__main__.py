@@ -68,9 +68,10 @@ def _sandboxes(sizes: tuple[int, ...], rounds: int, against: str | None) -> None
 @main.command("latency", help=latency.__doc__)
 @click.option("--rate", "rates", multiple=True, default=(10, 50), show_default=True)
 @click.option("--sandboxes", "count", default=500, show_default=True, type=click.IntRange(min=2))
+@_rounds
 @_against
-def _latency(rates: tuple[int, ...], count: int, against: str | None) -> None:
-    uvloop.run(latency.run(rates, count, against))
+def _latency(rates: tuple[int, ...], count: int, rounds: int, against: str | None) -> None:
+    uvloop.run(latency.run(rates, count, rounds, against))
 
 
 @main.command("fit", help=fit.__doc__)

@@ -4,7 +4,7 @@ import asyncio
 import statistics
 import time
 
-from bench.contenders import contenders
+from bench.contenders import contenders, turn_about
 from bench.rig import compare, quiet, rig
 from bench.sandboxes import delivered, refill, sandbox, warm_pool
 from fakes.cluster.kube import Kube
@@ -27,19 +27,19 @@ async def _measure(kube: Kube, namespace: str, count: int, rate: int) -> list[fl
     return [statistics.median(waits), statistics.quantiles(waits, n=100, method="inclusive")[-1]]
 
 
-async def run(rates: tuple[int, ...], count: int, against: str | None) -> None:
+async def run(rates: tuple[int, ...], count: int, rounds: int, against: str | None) -> None:
     async with rig(0, "opensandbox", controllers=True) as fleet, Kubelet(fleet.kube) as kubelet:
         kube = fleet.kube
         await kubelet.add_node("a", capacity={"cpu": "64", "memory": "512Gi", "pods": "100000"})
         services = await contenders(fleet.services, against, "sandboxes")
         namespace = await warm_pool(kube, count)
-        results: dict[str, list[float]] = {name: [] for name in services}
         for rate in rates:
-            for name, service in services.items():
+            results: dict[str, list[list[float]]] = {name: [] for name in services}
+            for name, service in turn_about(services, rounds):
                 await service.restart()
                 await refill(kube, namespace, count)
                 await quiet(service)
-                results[name] += await _measure(kube, namespace, count, rate)
+                results[name].append(await _measure(kube, namespace, count, rate))
+                await refill(kube, namespace, count)  # 0.2.0 would not take the marks off.
                 service.kill()
-    figures = [f"{rate} a second: {figure}" for rate in rates for figure in _FIGURES]
-    compare(figures, {name: [row] for name, row in results.items()})
+            compare([f"{rate} a second: {figure}" for figure in _FIGURES], results)

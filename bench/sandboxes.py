@@ -80,6 +80,7 @@ async def _measure(kube: Kube, service: Service, namespace: str, size: int) -> l
         before = cpu(service)
         seconds = await deliver(kube, namespace, objects, replicas)
         figures += [seconds, await quiet(service) - before, service.rss() / MIB]
+    await refill(kube, namespace, size)  # An earlier commit would not take the marks off.
     return figures
 
 

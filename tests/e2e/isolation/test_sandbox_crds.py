@@ -45,19 +45,18 @@ async def test_deletion_completes_in_any_order(kube, site, service, order):
         await remove_crd(site, service, plural)
 
 
-async def test_an_absent_pool_crd_is_no_reason_to_delete_anything(plane, site, service):
-    (held,) = await site.running("pooled")
+async def test_an_absent_pool_crd_is_no_reason_to_delete_a_pod_that_was_not_given_back(
+    plane, site, service
+):
+    (held,) = await site.marked("pooled")
     await site.warm("p", 1, 1)
     await service.stop()
     with plane.controllers_stopped():  # No garbage collector takes the Pool's pods.
         await site.remove("pools.sandbox.opensandbox.io", CRD)
         pods, mark = (await site.pods()).keys(), plane.audit.mark()
         await service.restart(wait=False)
-        await site.delete("pooled")
         await site.remove("own")
-        await site.until("pooled", lambda each: len(each["metadata"]["finalizers"]) == 1)
         assert "CannotRead" in {each["reason"] for each in await findings(service)}
-        assert (await site.pods()).keys() == pods
         assert [each for each in service.writes(mark) if each.resource == "pods"] == []
-        await site.remove(held, "Pod")
-        await site.gone("pooled")
+        await site.remove("pooled")
+        assert (await site.pods()).keys() == pods - {held}
