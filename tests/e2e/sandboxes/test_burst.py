@@ -8,7 +8,15 @@ import pytest
 
 from fakes.proxy import FaultProxy
 from fakes.waiting import eventually
-from tests.e2e.sandboxes.builders import ENDPOINTS, STATUS, annotation, name_of, task, template
+from tests.e2e.sandboxes.builders import (
+    ENDPOINTS,
+    MARK,
+    STATUS,
+    annotation,
+    name_of,
+    task,
+    template,
+)
 from tests.e2e.sandboxes.history import History
 
 
@@ -51,6 +59,10 @@ async def test_a_warm_pool_delivers_within_the_write_budget(plane, site, executo
     # A path that waited for the next poll of an executor would never end.
     service = await start_service("sandboxes", env={"RECONCILER_SANDBOXES_TASK_POLL": "1h"})
     await warm_pool(site, 100)
+
+    async def all_are_marked():
+        return all(MARK in pod["metadata"]["labels"] for pod in (await site.pods()).values())
+
     hundred = [f"s{number}" for number in range(100)]
     for names, how in (
         (["all"], {"replicas": 100}),
@@ -61,6 +73,7 @@ async def test_a_warm_pool_delivers_within_the_write_budget(plane, site, executo
         mark = plane.audit.mark()
         seconds = await deliver(site, names, **how)
         await site.warm("a", 0, 100)
+        await eventually(all_are_marked)
         await service.idle()
         writes = writes_by_object(service, mark)
         on_pool = writes.pop(("pools", "a"))

@@ -385,8 +385,8 @@ class Ledger:
     def _offer(self, claim: Claim, names: list[str]) -> None:
         for name in names:
             claim.offered[name] = None
-            self._reserved[claim.sandbox.sibling(name)] = claim
-            self._classify(claim.sandbox.sibling(name))
+            self._reserved[key := claim.sandbox.sibling(name)] = claim
+            self._classify(key)
 
     def _read(self, claim: Claim) -> None:
         sandbox = claim.sandbox
@@ -448,8 +448,8 @@ class Ledger:
 
     def _unreserve(self, claim: Claim, names: dict[str, None]) -> None:
         for name in names:
-            del self._reserved[claim.sandbox.sibling(name)]
-            self._classify(claim.sandbox.sibling(name))
+            del self._reserved[key := claim.sandbox.sibling(name)]
+            self._classify(key)
         names.clear()
 
     def _ask(self, claim: Claim, pool: Key | None, short: int) -> None:

@@ -87,7 +87,9 @@ class Stocks:
 
     def move(self, key: Key, pod: Pod | None, state: Callable[[Pod], PodState]) -> Pod | None:
         """File a pod under its state, or with None take it out. Returns it if that is a change."""
-        before = self._filed.pop(key, None)
+        if (before := self._filed.get(key)) and before[2] is pod and before[1] is state(pod):
+            return None
+        self._filed.pop(key, None)
         after = (pool.uid, state(pod), pod) if pod and (pool := pod.pool) else None
         if after:
             self._filed[key] = after

@@ -10,6 +10,7 @@ from reconciler.features.sandboxes.allocation import record
 from reconciler.features.sandboxes.allocation.ledger import Ledger
 from reconciler.features.sandboxes.allocation.stock import PodState
 from reconciler.features.sandboxes.sandbox import decisions, pause
+from reconciler.features.sandboxes.sandbox.batching import MarkBatcher
 from reconciler.features.sandboxes.sandbox.observe import observe
 from reconciler.features.sandboxes.sandbox.snapshot import Snapshot
 from reconciler.features.sandboxes.sandbox.steps import (
@@ -72,6 +73,7 @@ class SandboxReconciler(Reconciler[Snapshot]):
         self._ledger = stores.ledger
         self._executors = executors
         self._wake_pod = wake_pod
+        self._marks = MarkBatcher(wake_pod)
         self._arrived: dict[Key, datetime] = {}
         """When the watch brought each sandbox that has no endpoint yet. Its own time is coarser."""
         self._status = StatusWriter(ctx.api, stores.settings.condition_retry)
@@ -216,6 +218,7 @@ class SandboxReconciler(Reconciler[Snapshot]):
         reporting.record_creates(events, sandbox, applied)
         for step in applied.done:
             if isinstance(step, Allocate):
+                self._marks.delivered()
                 metrics.PODS.labels("allocated").inc(len(step.pods))
                 message = f"Gave {some(step.pods)} to {sandbox.name}"
                 events.normal(step.pool, "AllocationSucceeded", message)
@@ -230,7 +233,7 @@ class SandboxReconciler(Reconciler[Snapshot]):
         sandbox, ledger = snapshot.sandbox, self._ledger
         for pod in snapshot.pods:
             if not marks.is_marked_for(pod, sandbox) if pod.pooled else marks.lacking(pod):
-                self._wake_pod(pod.key)
+                self._marks.mark(pod.key)
         for key in map(sandbox.sibling, snapshot.returning):
             if (returned := ledger.pool_pod(key)) and not ledger.pool_of(returned):
                 self._wake_pod(key)
