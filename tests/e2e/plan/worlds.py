@@ -212,7 +212,7 @@ class SnapshotCpu(World):
 
     def essence(self, obj):
         if obj["kind"] == "Pod":
-            return hetzner.condition(obj, snapshot_cpu.CONDITION).get("status")
+            return hetzner.condition(obj, snapshot_cpu.CONDITION).get("message")
         taints = [each["key"] for each in obj["spec"].get("taints", ())]
         return obj["metadata"].get("labels", {}).get(
             snapshot_cpu.CLASS
