@@ -12,6 +12,7 @@ from pathlib import Path
 
 import msgspec
 
+from reconciler.kube import kuberc
 from reconciler.kube.kubeconfig import Cluster, Exec, Unusable
 from reconciler.kube.objects import JSON, View
 
@@ -48,6 +49,7 @@ async def run(plugin: Exec, cluster: Cluster, env: Mapping[str, str]) -> Issued:
     title = f"exec.command {plugin.command!r}"
     if not (program := shutil.which(plugin.command, path=env.get("PATH"))):
         raise Unusable(f"{title} is not an executable file. {plugin.install_hint}".strip())
+    kuberc.require_allowed(program, title, env)
 
     spec: JSON = {"interactive": interactive}
     if plugin.provide_cluster_info:
