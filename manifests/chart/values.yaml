@@ -63,10 +63,11 @@ policyHold:
 # docs/sandboxes.md
 sandboxes:
   enabled: false
-  # For the recycle strategy Restart. It lets the service exec into any pod.
+  # For the recycle strategy Restart. It lets the service exec into pods.
   allowExec: false
   # Switches on pause and snapshots, and lets the service create Jobs.
   snapshotRegistry: ""
+  # The service gets its rights only in these, which must exist.
   # namespaces: [agents]
   # rivalLease: "*/2fa1c467.opensandbox.io"
   # taskPoll: 3s

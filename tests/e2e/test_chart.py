@@ -6,6 +6,7 @@ test_shipped.py holds the components against `rights()`, so a chart that equals 
 import asyncio
 import json
 import re
+import shutil
 
 import pytest
 import yaml
@@ -194,8 +195,6 @@ def test_a_packaged_chart_carries_the_crds_alerts_and_dashboard_and_they_are_opt
 
     crds = {crd["metadata"]["name"]: crd for crd in of_kind(objects, "CustomResourceDefinition")}
     shipped = [yaml.safe_load(path.read_text()) for path in MANIFESTS.glob("crds/*/*.yaml")]
-    for crd in shipped:
-        crd["metadata"].setdefault("annotations", {})["helm.sh/resource-policy"] = "keep"
     assert crds == {crd["metadata"]["name"]: crd for crd in shipped}
 
     (service,), (monitor,), (rule,), (dashboard,) = (
@@ -320,3 +319,30 @@ async def test_uninstall_runs_release_with_rights_of_its_own_once_the_service_is
     await uninstall
     for kind in ("ClusterRole", "ClusterRoleBinding", "ServiceAccount", "NetworkPolicy"):
         assert await kube.list(kind, labels={"app.kubernetes.io/instance": "blue"}) == []
+
+
+def test_the_chart_can_be_a_dependency_with_a_condition(tmp_path):
+    shutil.copytree(CHART, tmp_path / "charts" / "reconciler")
+    dependency = {"name": "reconciler", "version": __version__, "condition": "reconciler.enabled"}
+    parent = {"apiVersion": "v2", "name": "platform", "version": "1.0.0"}
+    (tmp_path / "Chart.yaml").write_text(json.dumps(parent | {"dependencies": [dependency]}))
+    for enabled in (True, False):
+        values = {"reconciler": values_for("policy-hold") | {"enabled": enabled}}
+        assert len(of_kind(render(values, chart=tmp_path), "Deployment")) == enabled
+
+
+def test_with_namespaces_for_sandboxes_their_rights_end_there():
+    values = values_for("sandboxes", "sandboxes-exec", "sandboxes-snapshots")
+    everywhere = granted([obj for obj in render(values) if not is_hook(obj)])
+    values["sandboxes"]["namespaces"] = ["a", "b"]
+    narrowed = granted([obj for obj in render(values) if not is_hook(obj)])
+    assert {resource for _, resource, _, namespace, _ in narrowed if not namespace} == {
+        "events",
+        "leases",
+        "nodes",
+    }
+    assert narrowed - everywhere == {
+        (group, resource, verb, namespace, name)
+        for group, resource, verb, _, name in everywhere - narrowed
+        for namespace in "ab"
+    }

@@ -13,6 +13,7 @@ from fakes.cluster.install import MANIFESTS, NAMESPACE, build, create_namespace
 from fakes.hetzner import FakeHetzner
 from fakes.waiting import eventually
 from reconciler.commands.check import base_rights
+from reconciler.commands.plan.tools import Applier, Tool
 from reconciler.features import SWITCHES
 from reconciler.kube.client import Client
 from reconciler.wiring import Configuration, assemble
@@ -98,6 +99,13 @@ def test_the_example_overlay_works_when_copied_as_its_comment_says(tmp_path):
     subprocess.run(["cp", "-RL", example, tmp_path / "mine"], check=True)
     assert not any(path.is_symlink() for path in tmp_path.rglob("*"))
     assert kubectl("kustomize", tmp_path / "mine") == kubectl("kustomize", example)
+
+
+@pytest.mark.parametrize("tool", [Tool.ARGO, Tool.FLUX, Tool.HELM])
+@pytest.mark.parametrize("going", [False, True])
+def test_no_tool_prunes_our_crds(tool, going):
+    shipped = [yaml.safe_load(path.read_text()) for path in MANIFESTS.glob("crds/*/*.yaml")]
+    assert {bool(Applier(tool, going=going).keeps(crd)) for crd in shipped} == {True}
 
 
 def test_the_kustomizations_of_the_crds_list_every_one():

@@ -4,7 +4,7 @@
 {{- range $path, $_ := $.Files.Glob (print "shared/crds/" $folder "/*.yaml") }}
 {{- range include "reconciler.objects" (list $ (trimPrefix "shared/" $path)) | fromJsonArray }}
 ---
-{{ merge . (dict "metadata" (dict "annotations" (dict "helm.sh/resource-policy" "keep"))) | toYaml }}
+{{ toYaml . }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -18,21 +18,31 @@ kind: ServiceAccount
 metadata:
   {{- include "reconciler.metadata" (list $ "") | nindent 2 }}
 {{- range $file := $files }}
-{{- range include "reconciler.objects" (list $ $file) | fromJsonArray }}
+{{- range $object := include "reconciler.objects" (list $ $file) | fromJsonArray }}
 {{- if ne .kind "ServiceAccount" }}
 {{- $clusterWide := hasPrefix "Cluster" .kind }}
 {{- $suffix := ternary (include "reconciler.clusterSuffix" $) "" $clusterWide }}
+{{- $kind := .kind }}
+{{- $namespaces := list (ternary "" $.Release.Namespace $clusterWide) }}
+{{- /* To create pods or Jobs, or to exec, in every namespace amounts to being cluster admin. */}}
+{{- $confined := and (hasPrefix "components/sandboxes" $file) (not (hasSuffix "-cluster" .metadata.name)) }}
+{{- if and $confined (eq $kind "ClusterRoleBinding") $.Values.sandboxes.namespaces }}
+{{- $kind = "RoleBinding" }}
+{{- $namespaces = uniq $.Values.sandboxes.namespaces }}
+{{- end }}
+{{- range $namespace := $namespaces }}
+{{- with $object }}
 ---
 apiVersion: {{ .apiVersion }}
-kind: {{ .kind }}
+kind: {{ $kind }}
 metadata:
-  name: {{ $name }}{{ trimPrefix "reconciler" .metadata.name }}{{ $suffix }}
-  {{- if not $clusterWide }}
-  namespace: {{ quote $.Release.Namespace }}
+  name: {{ $name }}{{ trimPrefix "reconciler" .metadata.name }}{{ $suffix }}{{ if ne $kind .kind }}-namespace{{ end }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
   {{- end }}
   labels: {{- include "reconciler.labels" $ | nindent 4 }}
 {{- if .rules }}
-rules: {{- toYaml .rules | replace "reconciler-snapshot-cpu-params" (print $name "-snapshot-cpu-params") | nindent 2 }}
+rules: {{- toYaml .rules | nindent 2 }}
 {{- else }}
 roleRef:
   apiGroup: {{ .roleRef.apiGroup }}
@@ -42,6 +52,8 @@ subjects:
   - kind: ServiceAccount
     name: {{ $name }}
     namespace: {{ quote $.Release.Namespace }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -19,18 +19,9 @@ rules:
   - apiGroups: [sandbox.opensandbox.io]
     resources: [pools/finalizers, batchsandboxes/finalizers, sandboxsnapshots/finalizers]
     verbs: [update]
-  # The Lease of OpenSandbox's own controller, in whichever namespace it runs.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [2fa1c467.opensandbox.io]
-    verbs: [list]
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, patch, delete]
-  # To hand out pods on cordoned nodes last.
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -40,6 +31,35 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: reconciler-sandboxes
+subjects:
+  - kind: ServiceAccount
+    name: reconciler
+    namespace: reconciler-system
+---
+# What it reads cluster-wide, even if the role above is bound only in the sandboxes' namespaces.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: reconciler-sandboxes-cluster
+rules:
+  # The Lease of OpenSandbox's own controller, in whichever namespace it runs.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [2fa1c467.opensandbox.io]
+    verbs: [list]
+  # To hand out pods on cordoned nodes last.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: reconciler-sandboxes-cluster
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: reconciler-sandboxes-cluster
 subjects:
   - kind: ServiceAccount
     name: reconciler

@@ -1,7 +1,13 @@
 # For clusters without Karpenter's own definition. Applied over that one, this would weaken it.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: {name: hcloudnodeclasses.karpenter.hetzner.cloud}
+metadata:
+  name: hcloudnodeclasses.karpenter.hetzner.cloud
+  # Deleting a CRD deletes all of its objects, so no tool may prune it.
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: karpenter.hetzner.cloud
   scope: Cluster

@@ -3,6 +3,11 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: hypervisors.kvm.cloud.sap
+  # Deleting a CRD deletes all of its objects, so no tool may prune it.
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: kvm.cloud.sap
   scope: Cluster

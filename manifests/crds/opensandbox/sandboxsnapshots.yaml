@@ -1,7 +1,13 @@
 # For clusters without OpenSandbox's own definition. Applied over that one, this would weaken it.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: {name: sandboxsnapshots.sandbox.opensandbox.io}
+metadata:
+  name: sandboxsnapshots.sandbox.opensandbox.io
+  # Deleting a CRD deletes all of its objects, so no tool may prune it.
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: sandbox.opensandbox.io
   scope: Namespaced
