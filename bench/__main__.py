@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from bench import all_features, fit, hypervisors, isolation, latency, rest, sandboxes, startup
+from bench import all_features, fit, hypervisors, isolation, latency, pool, rest, sandboxes, startup
 
 _nodes = click.option("--nodes", default=5000, show_default=True)
 _rounds = click.option("--rounds", default=5, show_default=True, help="Figures are medians.")
@@ -79,6 +79,13 @@ def _latency(rates: tuple[int, ...], count: int, rounds: int, against: str | Non
 @_rounds
 def _fit(sizes: tuple[int, ...], rounds: int) -> None:
     fit.run(sizes, rounds)
+
+
+@main.command("pool", help=pool.__doc__)
+@click.option("--nodes", "sizes", multiple=True, default=(100, 1000), show_default=True)
+@_rounds
+def _pool(sizes: tuple[int, ...], rounds: int) -> None:
+    uvloop.run(pool.run(sizes, rounds))
 
 
 @main.command("isolation", help=isolation.__doc__)

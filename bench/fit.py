@@ -1,4 +1,7 @@
-"""The fit check, in this process: 30 pods a node, from 500 workloads, one in ten with a volume."""
+"""The fit check, in this process: 30 pods a node, from 500 workloads.
+
+One workload in ten has a volume, one keeps apart by node, and one spreads over nodes and zones.
+"""
 
 import random
 import statistics
@@ -12,19 +15,20 @@ from bench.rig import MIB, table
 from reconciler.features.hetzner.scheduling import views
 from reconciler.features.hetzner.scheduling.fit import Fit
 from reconciler.features.hetzner.scheduling.nodes import HOSTNAME, NodeInfo, imagine
+from reconciler.features.hetzner.scheduling.storage import Storage
 from reconciler.kube.objects import JSON, Meta
 from reconciler.kube.selectors import Requirement
 
-_PODS_PER_NODE = 30
+PODS_PER_NODE = 30
 _ZONE = "topology.kubernetes.io/zone"
 
 
 def run(sizes: Sequence[int], rounds: int) -> None:
     rows = []
     for size in sizes:
-        nodes = [_node(number) for number in range(size)]
+        nodes = [node(number) for number in range(size)]
         tracemalloc.start()
-        pods = [_pod(node, number) for node in nodes for number in range(_PODS_PER_NODE)]
+        pods = [_stored(pod(each, number)) for each in nodes for number in range(PODS_PER_NODE)]
         stored = tracemalloc.get_traced_memory()[0] / MIB
         tracemalloc.stop()
         print(f"{len(pods)} trimmed pods take {stored:.1f} MiB.")
@@ -54,7 +58,7 @@ def _one_pass(
     volumes = [_volume(pod.name, zones[pod.spec.node_name]) for pod in mounting]
     daemon_sets = [views.DaemonSet(Meta(f"daemon-{n}", uid=str(n))) for n in range(5)]
     began = time.process_time()
-    fit = Fit(nodes[due:], pods, daemon_sets, claims, volumes)
+    fit = Fit(nodes[due:], nodes[:due], pods, daemon_sets, Storage(claims, volumes))
     set_up = time.process_time() - began
     checks, held = [], 0
     for old in nodes[:due]:
@@ -69,7 +73,7 @@ def _one_pass(
     return set_up * 1e3, max(checks) * 1e3, sum(checks) * 1e3, held
 
 
-def _node(number: int) -> NodeInfo:
+def node(number: int) -> NodeInfo:
     name = f"node-{number:04}"
     labels = {HOSTNAME: name, _ZONE: f"zone-{number % 3}"} | {f"label-{n}": "x" for n in range(15)}
     return NodeInfo(name, labels, (), {"cpu": "8", "memory": "32Gi", "pods": "110"})
@@ -80,14 +84,21 @@ def _volume(name: str, zone: str) -> views.Volume:
     return views.Volume(Meta(name), views.VolumeSpec(views.VolumeAffinity(selector)))
 
 
-def _pod(node: NodeInfo, number: int) -> views.Pod:
+def pod(node: NodeInfo, number: int, *, volumes: bool = True) -> JSON:
     """Together they request about three quarters of a node's CPU."""
-    app = random.Random(f"{node.name}/{number}").randrange(500)
+    app = random.Random(node.name).sample(range(500), PODS_PER_NODE)[number]
     name = f"app-{app}-{node.name}-{number}"
     requests = {"cpu": f"{150 + app % 11 * 10}m", "memory": f"{64 + app}Mi"}
     claim = {"name": "data", "persistentVolumeClaim": {"claimName": name}}
-    owner = {"kind": "ReplicaSet", "name": f"app-{app}", "uid": f"{app:036}", "controller": True}
-    pod: JSON = {
+    owner = {
+        "apiVersion": "apps/v1",
+        "kind": "ReplicaSet",
+        "name": f"app-{app}",
+        "uid": f"{app:036}",
+        "controller": True,
+    }
+    return {
+        "kind": "Pod",
         "metadata": {
             "name": name,
             "namespace": f"team-{app % 20}",
@@ -101,8 +112,28 @@ def _pod(node: NodeInfo, number: int) -> views.Pod:
             "containers": [{"resources": {"requests": requests}}],
             "nodeSelector": {"label-0": "x"},
             "tolerations": [{"key": "node.kubernetes.io/not-ready", "operator": "Exists"}],
-            "volumes": [claim] if app % 10 == 0 else [],
+            "volumes": [claim] if volumes and app % 10 == 0 else [],
+            **_peer_rules(app),
         },
         "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
     }
-    return views.trim_pod(msgspec.json.decode(msgspec.json.encode(pod), type=views.Pod))
+
+
+def _peer_rules(app: int) -> JSON:
+    peers = {"labelSelector": {"matchLabels": {"app": f"app-{app}"}}}
+    if app % 10 == 1:
+        required = {
+            "requiredDuringSchedulingIgnoredDuringExecution": [peers | {"topologyKey": HOSTNAME}]
+        }
+        return {"affinity": {"podAntiAffinity": required}}
+    if app % 10 == 2:
+        hard = peers | {"whenUnsatisfiable": "DoNotSchedule", "nodeTaintsPolicy": "Honor"}
+        # The pods are placed at random, so only a wide skew holds among the zones.
+        skews = {_ZONE: 30, HOSTNAME: 2}
+        spreads = [hard | {"topologyKey": key, "maxSkew": skew} for key, skew in skews.items()]
+        return {"topologySpreadConstraints": spreads}
+    return {}
+
+
+def _stored(wire: JSON) -> views.Pod:
+    return views.trim_pod(msgspec.json.decode(msgspec.json.encode(wire), type=views.Pod))

@@ -28,7 +28,7 @@ rules:
     resources: [networkpolicies]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [volumeattachments]
+    resources: [csinodes, volumeattachments]
     verbs: [get, list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

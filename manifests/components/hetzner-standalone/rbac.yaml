@@ -44,8 +44,11 @@ rules:
     resources: [daemonsets]
     verbs: [list]
   - apiGroups: [apps]
-    resources: [replicasets, statefulsets]
+    resources: [deployments, replicasets, statefulsets]
     verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [list]
   # To wait for volumes to detach before a server is deleted.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]

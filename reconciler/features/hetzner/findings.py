@@ -88,6 +88,9 @@ def no_token(fleet: Fleet) -> Iterator[Finding]:
 def unknown_effects(fleet: Fleet, found: Iterable[Finding]) -> Iterator[Finding]:
     """One for each edit, if Hetzner has left a question of `found` unanswered."""
     edited = [obj for obj in (*fleet.classes, *fleet.pools) if obj.ref in fleet.ctx.edited]
-    if edited and (not fleet.settings.has_token or any(f.reason == _UNAVAILABLE for f in found)):
+    if edited and (
+        not fleet.settings.has_token
+        or any(f.reason == _UNAVAILABLE and not f.object for f in found)
+    ):
         message = "without Hetzner's answers, this edit may replace more than is shown"
         yield from (Finding(obj.ref, State.UNKNOWN, "EffectUnknown", message) for obj in edited)

@@ -85,7 +85,9 @@ def _on_claim(claim: Claim) -> Iterator[Mark]:
     if ours := ours + ([SERVER_GONE] if claim.since(SERVER_GONE) else []):
         status = {"conditions": conditions.without(claim.status.conditions, *ours)}
         yield Mark(claim, f"condition {' and '.join(ours)}", {"status": status}, "status")
-    yield from _annotations(claim, keys.REPLACES, keys.USER_DATA, keys.REVISION, keys.GATE)
+    yield from _annotations(
+        claim, keys.REPLACES, keys.USER_DATA, keys.REVISION, keys.GATE, keys.REMOVAL
+    )
     yield from _finalizer(claim)
 
 

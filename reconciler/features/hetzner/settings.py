@@ -69,6 +69,7 @@ class HetznerSettings(Settings):
     # Pods that were being bound as the taint landed have this long to show up.
     shortest_drain: float = setting("RECONCILER_HETZNER_SHORTEST_DRAIN", duration, "5s")
     stuck_pod_age: float = setting("RECONCILER_HETZNER_STUCK_POD_AGE", duration, "1m")
+    job_wait: float = setting("RECONCILER_HETZNER_JOB_WAIT", duration, "1h")
     orphan_age: float = setting("RECONCILER_HETZNER_ORPHAN_AGE", duration, "15m")
     delete_orphans: bool = setting("RECONCILER_HETZNER_DELETE_ORPHANS", boolean, "false")
 

@@ -13,12 +13,13 @@ from reconciler.features.hetzner.fleet import Fleet
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.budgets import Allowed
 from reconciler.features.hetzner.kinds.views import CLAIMS, POOLS, Claim
+from reconciler.features.hetzner.removal import verdicts
 from reconciler.kube.objects import JSON, Ref
 from reconciler.loop.findings import Comparison, Effect, Finding, Summary
 from reconciler.words import counted, some
 
 _VERBS = {Effect.REPLACE: "replaced", Effect.CREATE: "added", Effect.DELETE: "deleted"}
-_STRANDING = ("WouldStrandPods", "UnmanagedPods")
+_STRANDING = (verdicts.STRANDS_PODS, verdicts.LOSES_PODS, verdicts.LOSES_DATA)
 _SLOW_BLOCKERS = ("BudgetWindow", "InsufficientCapacity", "PodDisruptionBudget", "UnreadyNodes")
 
 

@@ -28,12 +28,12 @@ images.resolve = lambda matching, recorded: resolve(matching, None)
 """
 
 _NO_HEALTH_GATE = """
-from reconciler.features.hetzner.standalone.nodepool import health
-health.shortfalls = lambda gate, at: iter(())
+from reconciler.features.hetzner.removal import health
+health.shortfalls = lambda gate, snapshot: iter(())
 """
 
 
-class _Hetzner(Scenario):
+class Hetzner(Scenario):
     crds = ("hetzner",)
 
     async def equip(self):
@@ -67,7 +67,7 @@ class _Hetzner(Scenario):
         project.skip_ids_to(max([*project.servers, *project.images, *project.placement_groups]))
 
 
-class Companion(_Hetzner):
+class Companion(Hetzner):
     """A mark is set and taken back. Then an image edit marks the two nodes on the old image."""
 
     name = "hetzner_companion"
@@ -113,8 +113,9 @@ class Companion(_Hetzner):
         }
 
 
-class Standalone(_Hetzner):
-    """An image edit replaces two nodes, while a newer snapshot is published.
+class Standalone(Hetzner):
+    """A scale-down takes the one node that has no bare pod. Then, with those pods given up,
+    an image edit replaces the other two, while a newer snapshot is published.
 
     The budget allows both at once, but the first is the canary. An evicted pod starts again only
     once its gate is on record as waiting for it.
@@ -145,8 +146,9 @@ class Standalone(_Hetzner):
         for meta in (claim["metadata"] for claim in claims):
             if old := meta["annotations"].get("reconciler.internal/replaces"):
                 gates[old] = json.loads(meta["annotations"].get("reconciler.internal/gate", "{}"))
-        for claim in filter(is_deleting, claims):
-            require(gates.get(claim["metadata"]["uid"]), "a drain began without a gate")
+        for meta in (claim["metadata"] for claim in filter(is_deleting, claims)):
+            own = meta["annotations"].get("reconciler.internal/removal")
+            require(own or gates.get(meta["uid"]), "a drain began without a gate")
         unpassed = [gate for gate in gates.values() if gate.get("phase") != "Passed"]
         require(len(unpassed) <= 1, "a replacement began before the canary had passed")
         for old, gate in gates.items():
@@ -186,18 +188,31 @@ class Standalone(_Hetzner):
     async def arrange(self):
         await self.fleet.add_class()
         await self.fleet.add_pool(replicas=2, budgets=[{"nodes": "2"}])
+        await self.fleet.add_inherited("surplus")
+        await self.kube.create(deployment("default", 2))
+        await self.world.until(self._application_is_up)
         for name in "ab":
             node = (await self.fleet.add_inherited(name)).name
             await self.kube.create(pod("default", name, node, terminationGracePeriodSeconds=0))
-        await self._start_application()
 
     async def begin(self):
         await self._until_resolved(self.fleet.image)
+        await self.world.until(lambda: at_rest(self.fleet, 2))
+        self.world.require(
+            await self._application_is_up(), "a claim went before its pods were back"
+        )
+        self.hold = self.kubelet.hold_starts()
 
     async def change(self):
+        await self._give_up_bare_pods()
         await self.fleet.edit_class(imageSelector=_NEXT)
         await self._until_resolved(self.new)
         self.fleet.project.add_image("Talos v1.10.1")
+
+    async def _give_up_bare_pods(self):
+        evictable = {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}}
+        for name in "ab":
+            await self.kube.patch("Pod", name, {"metadata": evictable}, "default")
 
     async def _until_resolved(self, image):
         async def is_resolved():
@@ -222,6 +237,7 @@ class Standalone(_Hetzner):
             for name in nodes:
                 self.kubelet.serve_node(name)
             await self._start_application()
+            await self._give_up_bare_pods()  # As the upgrade notes say.
             fleet.machines.nodes = {id: n for id, n in fleet.machines.nodes.items() if n in nodes}
         await self.world.until(lambda: at_rest(fleet, 2, lambda s: s.image != fleet.image.id))
 

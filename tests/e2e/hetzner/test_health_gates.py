@@ -65,7 +65,7 @@ async def test_an_image_that_breaks_the_application_costs_one_node_and_a_revert_
     async def is_short():
         found = {each["reason"]: each["message"] for each in await findings(service)}
         assert (
-            f"ReplicaSet {namespace}/web-"
+            f"Deployment {namespace}/web "
             in found["RollPaused" if times_out else "WaitingForWorkloads"]
         )
         assert len(names(await kube.list("NodeClaim")) & {"n0", "n1", "n2"}) == 2

@@ -40,6 +40,15 @@ def attachment(node):
     }
 
 
+async def static_pod(kube, namespace, node, **spec):
+    uid = (await kube.get("Node", node))["metadata"]["uid"]
+    made = pod(namespace, "stays", node, **spec)
+    made["metadata"]["ownerReferences"] = [
+        {"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid}
+    ]
+    return made
+
+
 async def gone(kube, kind, name, namespace=None):
     async def check():
         return await kube.get(kind, name, namespace) is None
@@ -210,7 +219,7 @@ async def test_a_drain_goes_by_tiers_and_waits_for_pdbs_and_volumes(fleet, start
         pod(namespace, "guarded", node, labels={"app": "web"}),
         pod(namespace, "job", node, annotations={keep: "true"}),
         pod(namespace, "critical", node, priorityClassName="system-node-critical"),
-        pod(namespace, "stays", node, tolerations=[{"operator": "Exists"}]),
+        await static_pod(kube, namespace, node),
     ):
         await kube.create(each)
     await kube.create(pdb(namespace, 1))
@@ -250,7 +259,10 @@ async def test_a_grace_period_ends_a_blocked_drain(fleet, start, kube, namespace
     await fleet.add_pool(replicas=1, template={"terminationGracePeriod": "3s"})
     await start("standalone")
     (claim,) = await settled(fleet, 1)
-    keep = {"karpenter.sh/do-not-disrupt": "true"}
+    keep = {
+        "karpenter.sh/do-not-disrupt": "true",
+        "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
+    }
     await kube.create(pod(namespace, "job", claim["status"]["nodeName"], annotations=keep))
     await fleet.edit_pool(replicas=0)
     await gone(kube, "NodeClaim", claim["metadata"]["name"])
@@ -363,9 +375,7 @@ async def test_the_volume_of_a_pod_that_stays_does_not_hold_a_server(fleet, star
     await fleet.add_class()
     node = (await fleet.add_inherited("a")).name
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
-    await kube.create(
-        pod(namespace, "stays", node, tolerations=[{"operator": "Exists"}], volumes=volumes)
-    )
+    await kube.create(await static_pod(kube, namespace, node, volumes=volumes))
     spec = {
         "accessModes": ["ReadWriteOnce"],
         "resources": {"requests": {"storage": "1Gi"}},

@@ -249,16 +249,19 @@ class Trial:
         story += f"\nstatus: {json.dumps(standing)}"
         said = self.world.predicted(plan["findings"])
         # An earlier edit began these deletions. A drain ends whenever the scheduler finds room.
-        begun = self.world.predicted([f for f in self.standing if f["reason"] == "Draining"])
+        leaving = [f for f in self.standing if f["reason"] in ("Draining", "Terminating")]
+        begun = self.world.predicted(leaving)
         assert not real - said - begun, f"missed {real - said - begun}: {story}"
         blocked = self.world.predicted(standing)
         assert not said - real - blocked, f"invented {said - real - blocked}: {story}"
 
         then, now = lasting(self.standing), lasting(standing)
         brought, cleared = lasting(plan["findings"]), lasting(plan["cleared"])
-        missed = {each for each in now - then - brought if each[0] in known}
-        assert not missed, f"missed the findings {missed}: {story}"
         going = {subject(f) for f in plan["findings"] if f["effect"] in ("delete", "replace")}
+        # A pod that one node gives up can use up the budget that the next node needs.
+        later = {(each, "held", "PodDisruptionBudget") for each in going}
+        missed = {each for each in now - then - brought - later if each[0] in known}
+        assert not missed, f"missed the findings {missed}: {story}"
         invented = {each for each in brought - now if each[0] in known and each[0] not in going}
         assert not invented | (cleared & now), f"invented {invented | (cleared & now)}: {story}"
         topics = {(subject(f), f["reason"]) for f in (*plan["findings"], *plan["cleared"])}

@@ -353,7 +353,9 @@ class Hetzner(World):
         fleet.api.rate_limit = fleet.api.remaining = 1_000_000
         fleet.project.add_image("Talos v1.10.1")
         self.env |= fleet.env | {f"RECONCILER_HETZNER_{k}": v for k, v in hetzner.QUICK.items()}
-        await self.kube.create(hetzner.deployment("default", 2))
+        # Or no edit could take the last node away.
+        expendable = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
+        await self.kube.create(hetzner.deployment("default", 2, expendable))
 
     def catalogue(self):
         fleet, claim = self.fleet, "spec.template.spec"
@@ -428,6 +430,9 @@ class Hetzner(World):
         return await super().is_quiet()
 
     def is_passing(self, finding, everything):
+        held = {subject(each) for each in everything if each["state"] in ("held", "paused")}
+        if finding["reason"] == "Terminating" and subject(finding) in held:
+            return False
         drains = (each for each in everything if each["reason"] == "Draining")
         stuck = {subject(each) for each in drains if "allows no disruption" in each["message"]}
         if stuck and finding["state"] == "waiting":

@@ -9,6 +9,7 @@ from fakes.hetzner.fleet import CLASS_REF
 from reconciler.features.hetzner.cloud.records import Image, Server, ServerType
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.views import Claim, Node, NodeClass, Pool
+from reconciler.features.hetzner.scheduling.views import Pdb, Pod, trim_pod
 from reconciler.kube.objects import timestamp
 
 NOW = datetime(2030, 1, 7, 12, tzinfo=UTC)  # A Monday.
@@ -105,3 +106,20 @@ def server(**fields):
 def image(id=1, description="Talos v1.9.5", age=0, **fields):
     wire = {"type": "snapshot", "status": "available", "architecture": "x86", "created": ago(age)}
     return msgspec.convert({"id": id, "description": description, **wire, **fields}, Image)
+
+
+def pod(name="p", spec=None, ready=True, **meta):
+    status = {"startTime": ago(600), "conditions": [{"type": "Ready", "status": str(ready)}]}
+    wire = {"metadata": metadata(name, namespace="x", **meta), "spec": spec or {}, "status": status}
+    return trim_pod(msgspec.convert(wire, Pod))
+
+
+def pdb(name="b", allowed=0, namespace="x", **spec):
+    wire = {"metadata": metadata(name, namespace=namespace), "spec": {"selector": {}, **spec}}
+    return msgspec.convert(
+        wire | {"status": {"disruptionsAllowed": allowed, "observedGeneration": 1}}, Pdb
+    )
+
+
+def term(key, operator, *values):
+    return {"requirements": [{"key": key, "operator": operator, "values": values}]}

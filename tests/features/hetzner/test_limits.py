@@ -10,7 +10,8 @@ import pytest
 from reconciler.features.hetzner.drift import checks
 from reconciler.features.hetzner.kinds import poolhash
 from tests.features.hetzner.builders import claim, node_class, pool, server
-from tests.features.hetzner.test_standalone import actions, fine, old, plan_for
+from tests.features.hetzner.rolls import actions, plan_for
+from tests.features.hetzner.standalone.nodepool.test_decisions import fine, old
 
 LARGEST = 1_500_000
 

@@ -10,6 +10,8 @@ from typing import Annotated
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from reconciler.features.hetzner.kinds.keys import PROVIDER
+
 ARCHITECTURES = {"amd64": "x86", "arm64": "arm"}
 """Kubernetes' name for an architecture, and Hetzner's."""
 
@@ -98,6 +100,10 @@ class Server(Record, frozen=True):
     image: Identified | None = None
     public_net: PublicNet = PublicNet()
     private_net: tuple[PrivateNet, ...] | None = None
+
+    @property
+    def provider_id(self) -> str:
+        return f"{PROVIDER}{self.id}"
 
 
 class PlacementGroup(Record, frozen=True):

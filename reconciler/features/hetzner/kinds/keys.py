@@ -7,6 +7,7 @@ CLASS = "karpenter.hetzner.cloud/hcloudnodeclass"
 FAMILY = "karpenter.hetzner.cloud/server-family"
 TYPE = "node.kubernetes.io/instance-type"
 ZONE = "topology.kubernetes.io/zone"
+HOSTNAME = "kubernetes.io/hostname"
 ARCH = "kubernetes.io/arch"
 OS = "kubernetes.io/os"
 CAPACITY_TYPE = "karpenter.sh/capacity-type"
@@ -27,13 +28,27 @@ OFFERED = (FAMILY, TYPE, ZONE, ARCH, OS, CAPACITY_TYPE, *SAME_AS)
 
 CLUSTER = "karpenter.sh/cluster"
 CLAIM = "karpenter.sh/nodeclaim"
+CLAIM_UID = PREFIX + "claim-uid"
+"""On a server: the very claim that we launched it for. A restored one has the same name."""
 RENAMED = {CLASS: "karpenter.sh/hcloudnodeclass", FAMILY: "karpenter.sh/server-family"}
 """Karpenter's provider gives these two keys another name on a server."""
 USER_DATA = PREFIX + "user-data"
 """The digest of the user data that a server got: a label on it, and an annotation on its claim."""
 ROLL_ON_USER_DATA = PREFIX + "roll-on-user-data"
 ON_SERVERS = frozenset(
-    {CLUSTER, CLAIM, POOL, USER_DATA, *RENAMED.values(), TYPE, ZONE, ARCH, OS, CAPACITY_TYPE}
+    {
+        CLUSTER,
+        CLAIM,
+        CLAIM_UID,
+        POOL,
+        USER_DATA,
+        *RENAMED.values(),
+        TYPE,
+        ZONE,
+        ARCH,
+        OS,
+        CAPACITY_TYPE,
+    }
 )
 
 REGISTERED = "karpenter.sh/registered"
@@ -44,6 +59,7 @@ NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 HASH = "karpenter.sh/nodepool-hash"
 HASH_VERSION = "karpenter.sh/nodepool-hash-version"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DEADLINE = "karpenter.sh/nodeclaim-termination-timestamp"
 
 DRIFT = PREFIX + "drift"
@@ -54,6 +70,8 @@ ROLL = PREFIX + "roll"
 TAINTED = PREFIX + "tainted"
 """Tells our taint from Karpenter's own, which has the same key."""
 GATE = PREFIX + "gate"
+REMOVAL = PREFIX + "removal"
+"""On a claim that goes without a successor: it is its turn, and this is its health gate."""
 PROVEN = PREFIX + "proven"
 LAUNCHES = PREFIX + "launches"
 
@@ -63,7 +81,8 @@ REPLACE_OLDER_THAN = PREFIX + "replace-older-than"
 REPAIR_AFTER = PREFIX + "repair-after"
 SOAK = PREFIX + "soak"
 ALLOW_STRANDING = PREFIX + "allow-stranding"
-ON_POOLS = (REPLACE_OLDER_THAN, REPAIR_AFTER, SOAK, ALLOW_STRANDING)
+ROLL_AFTER = PREFIX + "roll-after"
+ON_POOLS = (REPLACE_OLDER_THAN, REPAIR_AFTER, SOAK, ROLL_AFTER, ALLOW_STRANDING)
 ON_NODES = (REPLACE, ALLOW_STRANDING)
 
 FINALIZER = "karpenter.sh/termination"

@@ -180,6 +180,7 @@ class NodeSpec(View, frozen=True):
 class NodeCondition(View, frozen=True):
     type: str = ""
     status: str = ""
+    reason: str = ""
     last_transition_time: datetime | None = None
 
 
@@ -197,6 +198,12 @@ class Node(Object, frozen=True):
     @property
     def ready(self) -> bool:
         return any((each.type, each.status) == (READY, "True") for each in self.status.conditions)
+
+    @property
+    def reported(self) -> bool:
+        """Whether a kubelet has ever reported on it."""
+        ready = (each for each in self.status.conditions if each.type == READY)
+        return any(each.reason != "NodeStatusNeverUpdated" for each in ready)
 
     @property
     def unready_since(self) -> datetime | None:

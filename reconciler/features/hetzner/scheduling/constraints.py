@@ -21,6 +21,7 @@ from reconciler.kube.taints import Toleration
 NodeSet = int
 """Bit `n` stands for node `n` of an index, so that one operation tests a whole fleet."""
 
+TOLERATES_ALL = (Toleration(operator="Exists"),)
 _NAME = "metadata.name"
 _WITHOUT_TOPOLOGY = Term(tuple(Requirement(key, "DoesNotExist") for key in TOPOLOGY))
 _HOST_NETWORK = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
@@ -52,6 +53,18 @@ def of_spec(spec: PodSpec) -> Iterator[Constraint]:
         yield Constraint("its node affinity", required.node_selector_terms)
 
 
+def of_spread_keys(spec: PodSpec) -> Iterator[Constraint]:
+    for spread in spec.peer_rules.spreads:
+        yield Constraint("its topology spread", (Term((Requirement(spread.peers.key, "Exists"),)),))
+
+
+def of_topology_keys(spec: PodSpec) -> Iterator[Constraint]:
+    """A node must have the labels by which the pod spreads or seeks others."""
+    yield from of_spread_keys(spec)
+    for term in spec.peer_rules.affinity:
+        yield Constraint("its pod affinity", (Term((Requirement(term.key, "Exists"),)),))
+
+
 def of_node_name(name: str) -> Constraint:
     return Constraint("its nodeName", (Term(match_fields=(Requirement(_NAME, "In", (name,)),)),))
 
@@ -78,6 +91,7 @@ class NodeIndex:
         self._names = {node.name: 1 << number for number, node in enumerate(nodes)}
         self._taints: dict[tuple[str, str, str], NodeSet] = defaultdict(int)
         self._repelling: dict[tuple[Toleration, ...], dict[str, NodeSet]] = {}
+        self._matching: dict[tuple[Term, ...], NodeSet] = {}
         for node in nodes:
             bit = self._names[node.name]
             for key, value in node.labels.items():
@@ -88,6 +102,9 @@ class NodeIndex:
 
     def named(self, name: str) -> NodeSet:
         return self._names.get(name, 0)
+
+    def labelled(self, key: str, value: str) -> NodeSet:
+        return self._labels[key].get(value, 0)
 
     def allowed(
         self, constraints: Iterable[Constraint], tolerations: tuple[Toleration, ...]
@@ -106,6 +123,11 @@ class NodeIndex:
         return self._repelling[tolerations]
 
     def matching(self, constraint: Constraint) -> NodeSet:
+        if constraint.terms not in self._matching:
+            self._matching[constraint.terms] = self._match(constraint)
+        return self._matching[constraint.terms]
+
+    def _match(self, constraint: Constraint) -> NodeSet:
         found = 0
         for term in filter(_is_valid, constraint.terms):
             nodes = self.all

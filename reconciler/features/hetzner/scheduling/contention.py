@@ -5,17 +5,28 @@ a small pod may take the only gap that a large one fits. A pod is safe if the ot
 out of all its nodes at once. Deciding that exactly is NP-hard, so this errs towards "not safe".
 """
 
+import sys
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from reconciler.features.hetzner.scheduling.constraints import NodeSet
-from reconciler.features.hetzner.scheduling.resources import Requests
+from reconciler.features.hetzner.scheduling.resources import HOST_PORT, VOLUMES_OF, Requests
 
-Room = Mapping[str, int]
-"""What is free on a node, in the units of `Requests`."""
+
+class Room(dict[str, int]):
+    """What is free on a node, in the units of `Requests`."""
+
+    def __missing__(self, resource: str) -> int:
+        if resource.startswith(VOLUMES_OF):
+            return sys.maxsize  # The driver states no limit.
+        return 1 if resource.startswith(HOST_PORT) else 0
+
+    def take(self, requests: Requests) -> None:
+        for resource, amount in requests:
+            self[resource] -= amount
 
 
 class Demand(NamedTuple):
@@ -25,7 +36,7 @@ class Demand(NamedTuple):
 
 def lacking(room: Room, requests: Requests) -> tuple[str, int] | None:
     """The first request that there is no room for."""
-    return next((each for each in requests if each[1] > room.get(each[0], 0)), None)
+    return next((each for each in requests if each[1] > room[each[0]]), None)
 
 
 class Contention:

@@ -4,11 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 
 import attrs
 
+from reconciler.features.hetzner.kinds.keys import HOSTNAME
+from reconciler.features.hetzner.kinds.views import Node
 from reconciler.features.hetzner.scheduling.resources import Quantities, amounts
 from reconciler.features.hetzner.scheduling.views import MODERN_TOPOLOGY
 from reconciler.kube.objects import JSON
 
-HOSTNAME = "kubernetes.io/hostname"
 NEW_NODE = "(new node)"
 """The name of an imagined node. It is no valid name or label value, so nothing selects it."""
 
@@ -28,6 +29,11 @@ class NodeInfo:
     allocatable: Quantities
     capacity: Quantities = attrs.field(factory=dict)
     """Read only to imagine a smaller replacement."""
+
+
+def node_info(node: Node) -> NodeInfo:
+    status = node.status
+    return NodeInfo(node.name, node.labels, node.spec.taints, status.allocatable, status.capacity)
 
 
 def imagine(

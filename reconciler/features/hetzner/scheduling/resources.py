@@ -15,12 +15,29 @@ Requests = tuple[tuple[str, int], ...]
 """Sorted pairs of a resource and its amount: thousandths for `cpu`, whole units for the rest."""
 
 
+HOST_PORT = "host port "
+VOLUMES_OF = "volumes of "
+"""These begin the names of what is used up like a resource, though no pod requests it as one."""
+
+
 class Resources(View, frozen=True):
     requests: dict[str, str | int] = field(default_factory=dict)
     limits: dict[str, str | int] = field(default_factory=dict)
 
 
+class Port(View, frozen=True):
+    host_port: int = 0
+    protocol: str = "TCP"
+
+
+class Mount(View, frozen=True):
+    name: str = ""
+    read_only: bool = False
+
+
 class Container(View, frozen=True):
+    ports: tuple[Port, ...] = ()
+    volume_mounts: tuple[Mount, ...] = ()
     resources: Resources = Resources()
     restart_policy: str = ""
 
@@ -58,6 +75,10 @@ def pod_requests(
         total = amounts(pod_level.limits) | total | amounts(pod_level.requests)
     for name, amount in amounts(overhead or {}).items():
         total[name] = total.get(name, 0) + amount
+    # Two host addresses could share a port, but a new node's addresses are not known.
+    lasting = (*containers, *(each for each in init_containers if each.restart_policy == "Always"))
+    ports = (port for each in lasting for port in each.ports if port.host_port)
+    total |= {f"{HOST_PORT}{port.host_port}/{port.protocol}": 1 for port in ports}
     return tuple(sorted((name, amount) for name, amount in (total | {"pods": 1}).items() if amount))
 
 

@@ -4,7 +4,7 @@ The leader remembers it, and copies what holds a pool back into an annotation, f
 the next leader.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 
 import attrs
@@ -14,7 +14,7 @@ from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.readiness import true
 from reconciler.features.hetzner.kinds.views import HEALTHY, Claim, Pool, Time
 from reconciler.kube.conditions import Condition
-from reconciler.kube.objects import Key, View, now
+from reconciler.kube.objects import Key, View
 from reconciler.loop.backoff import Backoff
 
 _WINDOW = 4
@@ -22,7 +22,9 @@ _FIRST_RETRY = 5
 
 Pair = tuple[str, str]
 """A server type and a location."""
-SOLD_OUT = "InsufficientCapacity"
+SOLD_OUT, OUTAGE = "InsufficientCapacity", "HetznerUnavailable"
+NOT_THE_SPECS_FAULT = SOLD_OUT, OUTAGE
+"""Why a launch can fail without counting against its revision."""
 
 
 @attrs.frozen(kw_only=True)
@@ -34,8 +36,8 @@ class Launches:
     """The specs that failed. An edit may have mended them, so it ends the hold."""
     why: str = ""
 
-    def holds(self, revision: str, at: datetime) -> bool:
-        return self.revision == revision and self.hold_until is not None and at < self.hold_until
+    def holds(self, revision: str, now: datetime) -> bool:
+        return self.revision == revision and self.hold_until is not None and now < self.hold_until
 
     @property
     def health(self) -> Condition | None:
@@ -76,16 +78,17 @@ class History:
 class SoldOut:
     """The pairs of server type and location that Hetzner lately had no capacity for."""
 
-    def __init__(self, period: float) -> None:
+    def __init__(self, period: float, clock: Callable[[], datetime]) -> None:
+        self._clock = clock
         self._period = timedelta(seconds=period)
         self._until: dict[Pair, datetime] = {}
 
     def add(self, pair: Pair) -> None:
-        self._until[pair] = now() + self._period
+        self._until[pair] = self._clock() + self._period
 
     def pairs(self) -> dict[Pair, datetime]:
         """Each with the time until which it is avoided."""
-        return {pair: until for pair, until in self._until.items() if now() < until}
+        return {pair: until for pair, until in self._until.items() if self._clock() < until}
 
 
 class _Stored(View, frozen=True, omit_defaults=True):
@@ -95,9 +98,9 @@ class _Stored(View, frozen=True, omit_defaults=True):
     last_failure: str = ""
 
 
-def annotation(launches: Launches, sold_out: Mapping[Pair, datetime], at: datetime) -> str | None:
+def annotation(launches: Launches, sold_out: Mapping[Pair, datetime], now: datetime) -> str | None:
     pairs = tuple((*pair, until) for pair, until in sorted(sold_out.items()))
-    if launches.holds(launches.revision, at):
+    if launches.holds(launches.revision, now):
         stored = _Stored(pairs, launches.hold_until, launches.revision, launches.why)
     else:
         stored = _Stored(pairs)
@@ -105,7 +108,7 @@ def annotation(launches: Launches, sold_out: Mapping[Pair, datetime], at: dateti
 
 
 def with_stored(
-    pool: Pool, launches: Launches, sold_out: Mapping[Pair, datetime], at: datetime
+    pool: Pool, launches: Launches, sold_out: Mapping[Pair, datetime], now: datetime
 ) -> tuple[Launches, dict[Pair, datetime]]:
     """What is remembered, and for the rest what the pool's annotation says."""
     try:
@@ -116,5 +119,5 @@ def with_stored(
         launches = Launches(
             hold_until=stored.hold_until, revision=stored.revision, why=stored.last_failure
         )
-    pairs = {(kind, place): until for kind, place, until in stored.sold_out if at < until}
+    pairs = {(kind, place): until for kind, place, until in stored.sold_out if now < until}
     return launches, pairs | dict(sold_out)

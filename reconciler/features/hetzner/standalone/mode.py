@@ -2,19 +2,21 @@ from collections.abc import Iterator
 
 from reconciler.features.hetzner.fleet import Fleet
 from reconciler.features.hetzner.kinds.views import CLAIMS, CLASSES, POOLS
-from reconciler.features.hetzner.scheduling.views import PDBS, VOLUMES
+from reconciler.features.hetzner.removal.cluster import Cluster
+from reconciler.features.hetzner.scheduling.views import CSI_NODES, PDBS, VOLUME_CLAIMS, VOLUMES
 from reconciler.features.hetzner.standalone import lookahead
 from reconciler.features.hetzner.standalone.classrollout.controller import ClassRolloutReconciler
-from reconciler.features.hetzner.standalone.cluster import Cluster
 from reconciler.features.hetzner.standalone.drift.controller import DriftReconciler
+from reconciler.features.hetzner.standalone.history import History, SoldOut
 from reconciler.features.hetzner.standalone.nodeclaim.controller import NodeClaimReconciler
-from reconciler.features.hetzner.standalone.nodeclaim.volumes import ATTACHMENTS, VOLUME_CLAIMS
+from reconciler.features.hetzner.standalone.nodeclaim.volumes import ATTACHMENTS
 from reconciler.features.hetzner.standalone.nodeclass.controller import NodeClassReconciler
 from reconciler.features.hetzner.standalone.nodepool.controller import NodePoolReconciler
 from reconciler.features.hetzner.standalone.nodes.controller import NodeReconciler
 from reconciler.features.hetzner.standalone.orphans.controller import OrphanReconciler
 from reconciler.kube.kinds import (
     DAEMON_SETS,
+    DEPLOYMENTS,
     LEASES,
     NODES,
     PODS,
@@ -31,12 +33,14 @@ class Standalone:
         self._fleet = fleet
         for lease in fleet.settings.rivals or ():
             fleet.ctx.rival(lease)
-        cluster = Cluster(fleet)
+        cluster, settings = Cluster(fleet), fleet.settings
+        history = History(settings.pool_backoff)
+        sold_out = SoldOut(settings.sold_out_period, fleet.ctx.api.now)
         self._classes = NodeClassReconciler(fleet)
         self._drift = DriftReconciler(fleet)
         self._rollouts = ClassRolloutReconciler(fleet)
-        self._claims = NodeClaimReconciler(cluster)
-        self._pools = NodePoolReconciler(cluster)
+        self._claims = NodeClaimReconciler(cluster, history, sold_out)
+        self._pools = NodePoolReconciler(cluster, history, sold_out)
         self._nodes = NodeReconciler(cluster)
         self._orphans = OrphanReconciler(cluster)
 
@@ -58,8 +62,9 @@ class Standalone:
         yield Right(VOLUME_CLAIMS, ("get", "list"))
         yield Right(VOLUMES, ("list",))
         yield Right(DAEMON_SETS, ("list",))
-        yield Right(REPLICA_SETS, ("get",))
-        yield Right(STATEFUL_SETS, ("get",))
+        yield Right(CSI_NODES, ("list",))
+        for workload in (DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS):
+            yield Right(workload, ("get",))
         yield Right(ATTACHMENTS, ("list",))
         yield Right(LEASES, ("list",))
         yield Right(SECRETS, ("get",), namespace=self._fleet.ctx.namespace)

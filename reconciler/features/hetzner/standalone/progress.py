@@ -11,9 +11,11 @@ from reconciler.features.hetzner.kinds.views import (
     NodeClass,
     Pool,
 )
+from reconciler.features.hetzner.removal.outcomes import CANNOT_READ
 from reconciler.kube import conditions
 from reconciler.kube.conditions import Condition
 
+_LONG_WAITS = ("BudgetWindow", "InsufficientCapacity", "UnreadyNodes")
 _COUNT = re.compile("([0-9]{1,9}) of ([0-9]{1,9}) replaced")
 
 
@@ -69,3 +71,19 @@ def recorded(pool: Pool, node_class: NodeClass) -> Rollout:
     stalled = conditions.read(pool.status.conditions, STALLED)
     why = stalled.message if stalled and stalled.holds else ""
     return Rollout(done, total, stored.reason or "AwaitingReconciliation", why)
+
+
+def is_stalled(pool: Pool) -> bool:
+    return pool.paused or conditions.is_true(pool.status.conditions, STALLED)
+
+
+def is_stuck(pool: Pool) -> bool:
+    """Whether the pool is on record as unable to start a replacement for the time being."""
+    stored = conditions.read(pool.status.conditions, ROLLED_OUT)
+    return is_stalled(pool) or bool(stored and stored.reason in _LONG_WAITS)
+
+
+def unreadable(pool: Pool) -> str:
+    """What the leader could not read for it, as on record."""
+    stalled = conditions.read(pool.status.conditions, STALLED)
+    return stalled.message if stalled and stalled.reason == CANNOT_READ else ""

@@ -11,7 +11,7 @@ from reconciler.kube import conditions
 from reconciler.kube.client import Client
 from reconciler.kube.conditions import Condition, Conditions
 from reconciler.kube.events import Event
-from reconciler.kube.objects import JSON, now
+from reconciler.kube.objects import JSON
 from reconciler.kube.taints import has_taint, with_taint
 from reconciler.loop.findings import Effect
 from reconciler.loop.steps import Step, Update
@@ -30,14 +30,16 @@ class SetConditions(Step):
     reason: str = "StatusOutdated"
     minor: bool = True
 
-    def result(self, at: datetime) -> Conditions:
+    def result(self, now: datetime) -> Conditions:
         claim = self.target
         dependents = STARTUP if any(each.type in STARTUP for each in self.changes) else ()
         kept = conditions.without(claim.status.conditions, *self.drop)
-        return readiness.updated(kept, self.changes, claim.metadata.generation, at, dependents)
+        return readiness.updated(kept, self.changes, claim.metadata.generation, now, dependents)
 
     async def send(self, api: Client) -> Claim:
-        return await api.patch_status(self.target, self.status | {"conditions": self.result(now())})
+        return await api.patch_status(
+            self.target, self.status | {"conditions": self.result(api.now())}
+        )
 
 
 def set_conditions(

@@ -9,10 +9,14 @@ from tests.features.hetzner.scheduling.builders import (
     BETA_ZONE,
     ZONE,
     affinity,
+    apart,
     bound_volume,
     container,
     mounts,
+    near,
     node,
+    on_port,
+    spread,
     term,
     workload,
 )
@@ -68,6 +72,7 @@ class Scenario:
         }.get(self.edit)
         self.new = None if changes is None else attrs.evolve(old, name="new", **changes)
         self.volumes = []
+        self.volume_limit = None
         self.pinned = set()
         """The workloads that are tied to a node by its name."""
         self.first = [self._daemon_set(f"daemon{n}") for n in range(pick.randint(0, 3))]
@@ -147,3 +152,49 @@ class Scenario:
 
     def _rarely(self):
         return self.pick.random() < 0.1
+
+
+class PeerScenario(Scenario):
+    """Replicated workloads that keep apart, spread, seek others, hold a port or mount volumes."""
+
+    def __init__(self, seed, namespace):
+        super().__init__(seed, namespace)
+        pick, nodes = self.pick, 1 + len(self.others)
+        self.volumes, self.pinned, self.apps = [], None, []
+        self.first = [each for each in self.first if each["kind"] == "DaemonSet"]
+        self.volume_limit = pick.choice((1, 2, 16))
+        for group in range(pick.randint(2, 5)):
+            rules, mounting = self._rules(group), pick.random() < 0.25
+            for number in range(pick.randint(1, nodes + 2)):
+                self._add_replica(f"g{group}", f"g{group}-{number}", rules, mounting)
+
+    def _rules(self, group):
+        pick, own = self.pick, f"g{group}"
+        other, key = f"g{pick.randint(0, group)}", pick.choice((HOSTNAME, HOSTNAME, ZONE))
+
+        def spreading(key):
+            policy = pick.choice(({}, {"nodeTaintsPolicy": "Honor"}))
+            return spread(own, key, maxSkew=pick.choice((1, 1, 2)), **policy)
+
+        return pick.choice(
+            [
+                {"affinity": apart(own, key)},
+                {"affinity": apart(other, key)},
+                {"affinity": near(other, key)},
+                {"topologySpreadConstraints": [spreading(key)]},
+                {"topologySpreadConstraints": [spreading(ZONE), spreading(HOSTNAME)]},
+                {"containers": [on_port(pick.choice((80, 443)))]},
+                {},
+            ]
+        )
+
+    def _add_replica(self, group, name, rules, mounting):
+        spec = {"containers": [container(cpu=self.pick.choice(("50m", "300m")))]} | rules
+        if mounting:
+            self.volumes += bound_volume(name, namespace=self.namespace)
+            spec["volumes"] = mounts(name)
+        made = workload("ReplicaSet", name, spec, self.namespace)
+        labels = {"replica": name, "app": group}
+        made["spec"]["selector"] = {"matchLabels": labels}
+        made["spec"]["template"]["metadata"] = {"labels": labels}
+        self.apps.append(made)

@@ -1,6 +1,7 @@
 """The fit check beside kube-scheduler. For more fleets, set FIT_SEEDS=60; `-s` shows the counts."""
 
 import asyncio
+import math
 import os
 import secrets
 from collections import Counter
@@ -10,9 +11,17 @@ import pytest
 from fakes.cluster.install import create_namespace
 from fakes.cluster.wipe import wipe
 from fakes.waiting import eventually, until_passes
+from reconciler.features.hetzner.kinds.keys import DISRUPTED
 from reconciler.features.hetzner.scheduling.constraints import daemon_sets_on
-from tests.e2e.hetzner.scheduling.fleets import EDITS, Scenario
-from tests.features.hetzner.scheduling.builders import VIEWS, container, fit_of, node, stored
+from tests.e2e.hetzner.scheduling.fleets import EDITS, PeerScenario, Scenario
+from tests.features.hetzner.scheduling.builders import (
+    VIEWS,
+    container,
+    csi_node,
+    fit_of,
+    node,
+    stored,
+)
 
 SEEDS = int(os.environ.get("FIT_SEEDS", len(EDITS)))
 PROBE = {"key": "probe", "effect": "NoSchedule"}
@@ -25,8 +34,12 @@ HEAVY = {
 }
 
 
+def named_by(labels):
+    return labels.get("replica", labels["app"])
+
+
 def app_of(pod):
-    return pod["metadata"]["labels"]["app"]
+    return named_by(pod["metadata"]["labels"])
 
 
 def node_of(pod):
@@ -38,7 +51,9 @@ def was_tried(pod):
     return node_of(pod) or "Unschedulable" in reasons
 
 
-async def add_node(kube, info):
+async def add_node(kube, info, volume_limit=None):
+    if volume_limit:
+        await kube.create(csi_node(info.name, volume_limit))
     metadata = {"name": info.name, "labels": info.labels}
     status = {"allocatable": info.allocatable, "capacity": info.allocatable | info.capacity}
     await kube.create({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status})
@@ -82,14 +97,25 @@ async def settled(kube, namespace, apps, must_run=()):
     return found
 
 
+async def at_last(kube, namespace, apps, must_run):
+    """As `settled`, once a fresh attempt at each Pending pod places none."""
+    before, found = None, await settled(kube, namespace, apps, must_run)
+    while found != before:
+        for pod in await kube.list("Pod", namespace):
+            if app_of(pod) in apps and not node_of(pod):
+                await kube.delete("Pod", pod["metadata"]["name"], namespace, grace=0)
+        before, found = found, await settled(kube, namespace, apps, must_run)
+    return found
+
+
 async def fill(kube, scenario):
     namespace, nodes = scenario.namespace, [each.info for each in (scenario.old, *scenario.others)]
     await asyncio.gather(*map(kube.create, [HEAVY, *scenario.volumes]))
-    await asyncio.gather(*(add_node(kube, info) for info in nodes))
+    await asyncio.gather(*(add_node(kube, info, scenario.volume_limit) for info in nodes))
     await scheduler_has_seen_the_nodes(kube)
     await asyncio.gather(*map(kube.create, scenario.first))
     await daemons_match(kube, namespace, nodes)
-    await settled(kube, namespace, scenario.pinned & {"named"})
+    await settled(kube, namespace, {"named"}.intersection(scenario.pinned or ()))
     await asyncio.gather(*map(kube.create, scenario.apps))
     placed = await settled(kube, namespace, [app["metadata"]["name"] for app in scenario.apps])
     # Pods that are Pending already would compete for the new node, which is not modelled.
@@ -110,14 +136,14 @@ async def compare(kube, scenario):
     namespace, old, new = scenario.namespace, scenario.old, scenario.new
     await fill(kube, scenario)
     objects = [obj for kind in VIEWS for obj in await kube.list(kind, namespace)]
-    fit = fit_of([each.info for each in scenario.others], objects)
+    fit = fit_of([each.info for each in scenario.others], objects, [old.info])
     move = fit.check(old.info, new and new.imagined_from(old))
-    placed = {pod.labels["app"] for pod, _ in move.placed}
-    held = {each.pod.labels["app"]: each.cause for each in move.stranded}
+    placed = {named_by(pod.labels) for pod, _ in move.placed}
+    held = {named_by(each.pod.labels): each.cause for each in move.stranded}
 
-    await kube.patch("Node", "old", {"spec": {"unschedulable": True}})
+    await kube.patch("Node", "old", {"spec": {"taints": [DISRUPTED]}})
     joined = [new.info] if new else []
-    await asyncio.gather(*(add_node(kube, info) for info in joined))
+    await asyncio.gather(*(add_node(kube, info, scenario.volume_limit) for info in joined))
     await scheduler_has_seen_the_nodes(kube)
     await daemons_match(kube, namespace, joined)
     on_old = await kube.list("Pod", namespace, fields={"spec.nodeName": "old"})
@@ -126,15 +152,17 @@ async def compare(kube, scenario):
     await asyncio.gather(
         *(kube.delete("Pod", p["metadata"]["name"], namespace, grace=0) for p in evicted.values())
     )
-    landed = await settled(kube, namespace, evicted, must_run=placed)
+    landed = await at_last(kube, namespace, evicted, placed)
     await daemons_match(kube, namespace, joined)
 
     stranded = {app for app, at in landed.items() if at in (None, "old")}
     assert stranded <= held.keys()
     assert {app for app, cause in held.items() if cause != "Contended"} <= stranded
-    if scenario.edit == "same":
+    if scenario.edit == "same" and scenario.pinned is not None:
         assert held.keys() == scenario.pinned & evicted.keys()
     outcome = ("held, rightly" if stranded else "held, though all ran") if held else "let go"
+    if held and not stranded:
+        print("held, though all ran:", move.stranded[0].message)
     return [
         f"fleets {outcome}",
         f"edit {scenario.edit}: {outcome}",
@@ -148,11 +176,14 @@ async def compare(kube, scenario):
 
 @pytest.mark.slow
 @pytest.mark.timeout(120 + 30 * SEEDS)
-async def test_the_fit_check_agrees_with_the_scheduler(kube):
+@pytest.mark.parametrize(
+    "kind", [Scenario, pytest.param(PeerScenario, marks=pytest.mark.min_kube("1.26"))]
+)
+async def test_the_fit_check_agrees_with_the_scheduler(kube, kind):
     counts = Counter()
     for seed in range(SEEDS):
         try:
-            counts.update(await compare(kube, Scenario(seed, await create_namespace(kube))))
+            counts.update(await compare(kube, kind(seed, await create_namespace(kube))))
         except AssertionError as error:
             error.add_note(f"with seed {seed}")
             raise
@@ -160,3 +191,5 @@ async def test_the_fit_check_agrees_with_the_scheduler(kube):
     print(*(f"{count:5} {what}" for what, count in sorted(counts.items())), sep="\n")
     assert counts["pods placed"]
     assert counts["fleets held, rightly"]
+    needless = counts["fleets held, though all ran"]
+    assert needless <= math.ceil((needless + counts["fleets held, rightly"]) / 10)

@@ -14,7 +14,7 @@ from reconciler.features.hetzner.evidence.lookups import Lookups
 from reconciler.features.hetzner.kinds import keys
 from tests.features.hetzner.builders import claim, node_class
 from tests.features.hetzner.cloud.test_client import rig as rig
-from tests.features.hetzner.test_nodeclaim import SETTINGS
+from tests.features.hetzner.standalone.nodeclaim.test_decisions import SETTINGS
 
 
 @pytest.fixture(autouse=True)

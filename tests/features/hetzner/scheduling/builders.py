@@ -5,7 +5,9 @@ import msgspec
 from reconciler.features.hetzner.scheduling import views
 from reconciler.features.hetzner.scheduling.fit import Fit
 from reconciler.features.hetzner.scheduling.nodes import HOSTNAME, NodeInfo
+from reconciler.features.hetzner.scheduling.storage import Storage
 
+DRIVER = "csi.example.com"
 ZONE = "topology.kubernetes.io/zone"
 BETA_ZONE = "failure-domain.beta.kubernetes.io/zone"
 VIEWS = {
@@ -13,6 +15,7 @@ VIEWS = {
     "DaemonSet": (views.DaemonSet, views.trim_daemon_set),
     "PersistentVolumeClaim": (views.VolumeClaim, views.trim_volume_claim),
     "PersistentVolume": (views.Volume, views.trim_volume),
+    "CSINode": (views.CsiNode, views.trim_csi_node),
     "PodDisruptionBudget": (views.Pdb, views.trim_pdb),
 }
 
@@ -22,9 +25,14 @@ def stored(obj):
     return trim(msgspec.convert(obj, view))
 
 
-def fit_of(usable, objects):
-    kinds = ("Pod", "DaemonSet", "PersistentVolumeClaim", "PersistentVolume")
-    return Fit(usable, *([stored(o) for o in objects if o["kind"] == kind] for kind in kinds))
+def storage_of(objects):
+    kinds = ("PersistentVolumeClaim", "PersistentVolume", "CSINode")
+    return Storage(*([stored(o) for o in objects if o["kind"] == kind] for kind in kinds))
+
+
+def fit_of(usable, objects, closed=()):
+    of_kind = ([stored(o) for o in objects if o["kind"] == kind] for kind in ("Pod", "DaemonSet"))
+    return Fit(usable, closed, *of_kind, storage_of(objects))
 
 
 def node(name, labels=None, taints=(), **allocatable):
@@ -37,8 +45,13 @@ def container(name="main", **requests):
     return {"name": name, "image": "app", "resources": {"requests": requests, "limits": extended}}
 
 
+def owned_by(kind, name):
+    version = {"Job": "batch/v1", "Cluster": "example.com/v1"}.get(kind, "apps/v1")
+    return {"apiVersion": version, "kind": kind, "name": name, "uid": name, "controller": True}
+
+
 def pod(name, on="old", cpu="1", owner="ReplicaSet", meta=None, status=None, **spec):
-    owners = [{"kind": owner, "name": name, "uid": name, "controller": True}] if owner else []
+    owners = [owned_by(owner, name)] if owner else []
     return {
         "kind": "Pod",
         "metadata": {"name": name, "namespace": "app", "ownerReferences": owners} | (meta or {}),
@@ -85,8 +98,38 @@ def bound_volume(name, *terms, labels=None, namespace="app"):
         "apiVersion": "v1",
         "kind": "PersistentVolume",
         "metadata": {"name": name, "labels": labels or {}},
-        "spec": {"capacity": size, "hostPath": {"path": "/data"}, **modes},
+        "spec": {"capacity": size, "csi": {"driver": DRIVER, "volumeHandle": name}, **modes},
     }
     if terms:
         volume["spec"]["nodeAffinity"] = {"required": {"nodeSelectorTerms": list(terms)}}
     return [claim, volume]
+
+
+def csi_node(name, limit):
+    driver = {"name": DRIVER, "nodeID": name, "allocatable": {"count": limit}}
+    return {
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "CSINode",
+        "metadata": {"name": name},
+        "spec": {"drivers": [driver]},
+    }
+
+
+def peers(app, key=HOSTNAME, **more):
+    return {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}, **more}
+
+
+def near(app, key=HOSTNAME, kind="podAffinity", **more):
+    return {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [peers(app, key, **more)]}}
+
+
+def apart(app, key=HOSTNAME, **more):
+    return near(app, key, "podAntiAffinity", **more)
+
+
+def spread(app, key=HOSTNAME, **more):
+    return peers(app, key) | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"} | more
+
+
+def on_port(number):
+    return container() | {"ports": [{"containerPort": number, "hostPort": number}]}

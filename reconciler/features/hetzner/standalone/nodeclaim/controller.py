@@ -5,9 +5,8 @@ import attrs
 
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import Server
-from reconciler.features.hetzner.evidence.answers import Evidence
 from reconciler.features.hetzner.fleet import keys_of
-from reconciler.features.hetzner.kinds import keys, readiness
+from reconciler.features.hetzner.kinds import readiness
 from reconciler.features.hetzner.kinds.views import (
     CLAIMS,
     DRAINED,
@@ -18,14 +17,15 @@ from reconciler.features.hetzner.kinds.views import (
     NodeClass,
     Pool,
 )
-from reconciler.features.hetzner.standalone.cluster import Cluster
+from reconciler.features.hetzner.removal import proofs
+from reconciler.features.hetzner.removal.cluster import Cluster
+from reconciler.features.hetzner.standalone import surplus
+from reconciler.features.hetzner.standalone.history import History, SoldOut
 from reconciler.features.hetzner.standalone.nodeclaim import (
     decisions,
-    surplus,
-    termination,
-    volumes,
 )
 from reconciler.features.hetzner.standalone.nodeclaim.launch import Launcher
+from reconciler.features.hetzner.standalone.nodeclaim.remains import Remains, having_asked
 from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Refused, Snapshot
 from reconciler.features.hetzner.standalone.nodeclaim.steps import (
     DeleteServer,
@@ -35,7 +35,7 @@ from reconciler.features.hetzner.standalone.nodeclaim.steps import (
 from reconciler.features.hetzner.standalone.steps import SetConditions
 from reconciler.kube import errors
 from reconciler.kube.conditions import Condition
-from reconciler.kube.objects import Key, Object, now
+from reconciler.kube.objects import Key, Object
 from reconciler.loop.applier import Applied
 from reconciler.loop.backoff import Backoff
 from reconciler.loop.plan import Plan
@@ -45,15 +45,16 @@ from reconciler.telemetry.logs import log
 
 
 class NodeClaimReconciler(Reconciler[Snapshot]):
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, history: History, sold_out: SoldOut) -> None:
+        self._cluster, self._history, self._sold_out = cluster, history, sold_out
         self._fleet = fleet = cluster.fleet
         super().__init__(fleet.ctx, "hetzner-claims", CLAIMS.kind, first_retry=1)
-        self._launcher = Launcher(cluster, self._is_surplus)
+        self._remains = Remains(cluster)
+        self._launcher = Launcher(cluster, sold_out, self._is_surplus)
         # Our own report of a failure wakes the claim too, so a requeue's delay would not hold.
         longest = cluster.settings.launch_retry
         self._launch_backoff = Backoff(min(1, longest), longest)
-        self._next_launch: dict[Key, tuple[float, NodeClass]] = {}
+        self._next_launch: dict[Key, tuple[float, NodeClass | None]] = {}
         self._launched: dict[Key, Server | Condition] = {}
         """What each `Launch` came to, until its follow-up."""
         draining = fleet.claims.index(lambda claim: [claim.deleting and not claim.has(DRAINED)])
@@ -66,12 +67,13 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
             fleet.claims, lambda c: self._needed_again(c.pool_key), when=surplus.counts_differently
         )
         watch(fleet.pools, lambda pool: self._needed_again(pool.key))
+        watch(fleet.pools, lambda p: [c.key for c in draining[True] if c.pool_key == p.key])
         fleet.follow_classes(self.controller)
         watch(cluster.nodes, lambda node: keys_of(cluster.claims_of(node)))
         watch(cluster.pdbs, lambda _: keys_of(draining[True]))
         watch(
             cluster.pods,
-            lambda pod: [c.key for c in cluster.claims_by_node[pod.spec.node_name] if c.deleting],
+            lambda pod: [c.key for c in cluster.claims_on(pod.spec.node_name) if c.deleting],
         )
 
     def _surplus_of(self, pool_key: Key) -> set[str]:
@@ -99,7 +101,8 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
         snapshot = Snapshot(
             claim=claim,
             settings=self._cluster.settings,
-            now=now(),
+            now=self.ctx.api.now(),
+            pool=self._fleet.pools.peek(claim.pool_key),
             nodes=self._cluster.nodes_by_id[claim.status.provider_id],
         )
         if claim.deleting:
@@ -109,8 +112,8 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
             if isinstance(listed := (await evidence.servers()).value, CloudError):
                 snapshot = attrs.evolve(snapshot, lookup_error=listed)
             elif claim.server_id not in listed:
-                snapshot = await self._read_absence(snapshot, evidence)
-            return _having_asked(snapshot, evidence)
+                snapshot = await self._remains.read_absence(snapshot, evidence)
+            return having_asked(snapshot, evidence)
         if claim.has(LAUNCHED):
             return snapshot  # It needs no class, so an unreadable one must not hold it up.
         node_class = self._fleet.classes.get(claim.class_key)
@@ -119,56 +122,13 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
             snapshot = attrs.evolve(snapshot, next_launch=failed[0] - _clock())
         return snapshot
 
-    async def _read_absence(self, snapshot: Snapshot, evidence: Evidence) -> Snapshot:
-        gone = await evidence.is_gone(snapshot.claim, self._fleet.landmarks(snapshot.claim))
-        error = gone if isinstance(gone, CloudError) else None
-        return attrs.evolve(snapshot, server_gone=gone is True, lookup_error=error)
-
     async def _observe_deleted(self, snapshot: Snapshot) -> Snapshot:
         cluster, claim = self._cluster, snapshot.claim
-        node = snapshot.node or await cluster.live_node(claim)
-        peers = self._fleet.claims_of_pool[claim.pool_key]
-        snapshot = attrs.evolve(
-            snapshot,
-            nodes=[node] if node else [],
-            pods=cluster.pods_by_node[node.name] if node else (),
-            guards=cluster.guards(),
-            pool=self._readable_pool(claim.pool_key),
-            is_surge=any(peer.uid == claim.annotations.get(keys.REPLACES) for peer in peers),
-        )
-        return await self._read_remains(snapshot, live=False)
-
-    async def _read_remains(self, snapshot: Snapshot, *, live: bool) -> Snapshot:
-        """Pods, then volumes, then servers, each only once those before them are gone."""
-        claim, evidence = snapshot.claim, self._fleet.evidence()
-        if keys.FINALIZER not in claim.metadata.finalizers or snapshot.server_gone:
-            return snapshot
-        if node := termination.node_to_drain(snapshot):
-            if not node.ready:
-                snapshot = await self._read_absence(snapshot, evidence)
-                snapshot = _having_asked(snapshot, evidence)
-            if snapshot.server_gone:
-                return snapshot
-            if live and termination.is_drained(snapshot):
-                snapshot = attrs.evolve(snapshot, pods=await self._cluster.live_pods(node))
-            if not termination.is_drained(snapshot):
-                return attrs.evolve(snapshot, servers=None)
-            try:
-                # The Node is drained, so whichever pods it still has are those that stay.
-                attached = await volumes.attached(self.ctx.api, node, snapshot.pods)
-            except errors.Failure:
-                if live:
-                    raise
-                return snapshot  # A viewer may lack the right, and then no more is predicted.
-            snapshot = attrs.evolve(snapshot, volumes=attached)
-            if termination.awaits_volumes(snapshot):
-                return attrs.evolve(snapshot, servers=None)
-        if snapshot.servers_fresh and snapshot.servers is not None:
-            return snapshot
-        servers, fresh = await evidence.servers_of(claim, self._fleet.landmarks(claim), fresh=live)
-        error = servers if isinstance(servers, CloudError) else None
-        snapshot = _having_asked(snapshot, evidence) if error else snapshot
-        return attrs.evolve(snapshot, servers=servers, servers_fresh=fresh, lookup_error=error)
+        if not snapshot.nodes and (node := await cluster.live_node(claim)):
+            snapshot = attrs.evolve(snapshot, nodes=[node])
+        pods = [pod for node in snapshot.nodes for pod in cluster.pods_by_node[node.name]]
+        snapshot = attrs.evolve(snapshot, pods=pods, guards=cluster.guards())
+        return await self._remains.read(snapshot, live=False)
 
     def decide(self, snapshot: Snapshot) -> Plan:
         return decisions.decide(snapshot)
@@ -178,7 +138,7 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
         if plan.paused or snapshot.outcome is not None:
             return snapshot
         if claim.deleting:
-            return await self._read_remains(snapshot, live=True)
+            return await self._remains.read(snapshot, live=True)
         if claim.has(REGISTERED) or not claim.has(LAUNCHED):
             return snapshot
         timed_out = any(isinstance(step, GiveUp) for step in plan.steps)
@@ -193,7 +153,7 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
         claim = snapshot.claim
         if claim.deleting or claim.has(REGISTERED):
             self.forget(claim.key)
-        if isinstance(snapshot.outcome, Condition) and snapshot.node_class:
+        if isinstance(snapshot.outcome, Condition):
             if plan.steps:
                 log.warning("cannot launch a server", why=str(snapshot.outcome))
             delay = self._launch_backoff.next_delay(claim.key)
@@ -203,7 +163,12 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
         """Has the claim record what became of its launch, or what its termination was refused."""
         claim = applied.latest(snapshot.claim)
         if (launched := self._launched.pop(claim.key, None)) is not None:
-            return attrs.evolve(snapshot, claim=claim, outcome=launched)
+            nodes = (
+                self._cluster.nodes_by_id[launched.provider_id]
+                if isinstance(launched, Server)
+                else ()
+            )
+            return attrs.evolve(snapshot, claim=claim, nodes=nodes, outcome=launched)
         if not claim.deleting or plan.paused or applied.cut_short:
             return None
         evictions: dict[Step, errors.ApiError] = {
@@ -218,20 +183,21 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
         return attrs.evolve(snapshot, claim=claim, outcome=Refused(evictions, by_hetzner))
 
     async def take(self, step: Step) -> Object | None:
-        history = self._cluster.history
+        history, now = self._history, self.ctx.api.now
         match step:
             case Launch():
-                claim = step.target
-                self._launched[claim.key] = await self._launcher.launch(claim, step.node_class)
+                self._launched[step.target.key] = await self._launcher.launch(step)
                 return None
             case DeleteServer():
-                await self._fleet.cloud.delete_server(step.server_id)
+                await proofs.delete_server(
+                    self._fleet.cloud, step.proof, self._fleet.settings.cluster_name
+                )
                 return None
             case GiveUp():
                 # Before the deletion, which wakes the pool that asks why.
                 history.record(step.target, step.failure, now())
                 if step.sold_out:
-                    self._cluster.sold_out.add(step.sold_out)
+                    self._sold_out.add(step.sold_out)
         stored = await super().take(step)
         if isinstance(step, SetConditions) and readiness.true(REGISTERED) in step.changes:
             history.record(step.target, readiness.true(HEALTHY), now())
@@ -242,10 +208,6 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
         self._next_launch.pop(key, None)
         self._launched.pop(key, None)
         self._launcher.actions.forget(key)
-
-
-def _having_asked(snapshot: Snapshot, evidence: Evidence) -> Snapshot:
-    return attrs.evolve(snapshot, recheck=evidence.recheck, unanswered=evidence.unanswered)
 
 
 def _clock() -> float:

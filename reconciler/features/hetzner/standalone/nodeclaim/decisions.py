@@ -5,11 +5,8 @@ from collections.abc import Iterator
 
 import attrs
 
-from reconciler.features.hetzner.cloud import offerings
 from reconciler.features.hetzner.cloud.errors import lacks_capacity
-from reconciler.features.hetzner.cloud.offerings import Offering
-from reconciler.features.hetzner.cloud.records import Server
-from reconciler.features.hetzner.drift import classes, digests
+from reconciler.features.hetzner.drift import classes
 from reconciler.features.hetzner.evidence.landmarks import UNCONFIRMED, ProjectUnconfirmed
 from reconciler.features.hetzner.findings import unavailable
 from reconciler.features.hetzner.kinds import keys, readiness
@@ -27,12 +24,14 @@ from reconciler.features.hetzner.kinds.views import (
     Claim,
     Node,
 )
-from reconciler.features.hetzner.standalone.history import Pair
-from reconciler.features.hetzner.standalone.nodeclaim import joining, surplus, termination
+from reconciler.features.hetzner.removal import proofs, verdicts
+from reconciler.features.hetzner.standalone import surplus
+from reconciler.features.hetzner.standalone.history import OUTAGE, Pair
+from reconciler.features.hetzner.standalone.nodeclaim import adoption, joining, termination
 from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Refused, Snapshot
 from reconciler.features.hetzner.standalone.nodeclaim.steps import GiveUp, Launch
 from reconciler.features.hetzner.standalone.steps import set_conditions
-from reconciler.kube import conditions, quantities
+from reconciler.kube import conditions
 from reconciler.kube.client import Patch
 from reconciler.kube.conditions import Condition
 from reconciler.kube.events import warning
@@ -44,6 +43,8 @@ _ADVICE = {
     UNCONFIRMED: "correct the token; if it is right, delete the claim and remove its finalizer",
     surplus.REASON: "the pool deletes it, unless the pool is paused or not Ready",
     "LaunchFailed": "it is retried until the launch timeout",
+    OUTAGE: "it is retried until the launch timeout",
+    proofs.ELSEWHERE: "if it is another cluster's, delete the claim; the server is left alone",
     "NodeNotFound": "if this lasts, look at the server's console, its image and its user data",
     "MultipleNodesFound": "delete the Node that is not this server",
     "ServerNotOwned": "label the server to have it deleted, or remove the claim's finalizer",
@@ -55,7 +56,7 @@ def decide(snapshot: Snapshot) -> Plan:
     if isinstance(outcome := snapshot.outcome, Refused):
         return termination.record_refusals(snapshot, outcome)
     if outcome is not None:
-        return record_launch(claim, outcome)
+        return adoption.record(claim, outcome, snapshot.nodes)
     if claim.deleting:
         plan = termination.decide(snapshot)
     elif not claim.has(LAUNCHED):
@@ -69,7 +70,7 @@ def decide(snapshot: Snapshot) -> Plan:
         plan,
         subjects=[claim, node] if node else [claim],
         steps=[*_add_finalizer(claim), *_record_doubt(snapshot), *plan.steps],
-        findings=[*_recorded_stage(claim, node), *unavailable(snapshot.unanswered)],
+        findings=[*_recorded_stage(snapshot), *unavailable(snapshot.unanswered)],
         recheck=None if recheck == math.inf else recheck,
     )
 
@@ -100,21 +101,23 @@ def _launch(snapshot: Snapshot) -> Plan:
     left = _time_left(snapshot, LAUNCHED, snapshot.settings.launch_timeout)
     if launched.status == "False":
         return Plan(steps=[_give_up(claim, launched.reason, launched.message)])
-    if snapshot.surplus:
-        message = f"NodePool {claim.pool_key} is above its replicas, so no server is launched"
-        return Plan(steps=set_conditions(claim, unknown(LAUNCHED, surplus.REASON, message)))
+    if (obstacle := _why_no_launch(snapshot)) and not surplus.is_examined(claim, snapshot.pool):
+        if wait is not None and wait > 0:
+            return Plan(recheck=wait)
+        search = "a server that it already has is looked for"
+        return Plan(
+            steps=[Launch(target=claim, node_class=None, otherwise=obstacle, message=search)]
+        )
+    if obstacle and snapshot.surplus:
+        return Plan(steps=set_conditions(claim, obstacle))
     if launched.reason == surplus.REASON:
         # The launch timeout runs from this condition's age, and must not count the wait.
         return Plan(steps=set_conditions(claim, drop=[LAUNCHED]))
-    if node_class is None:
-        message = f"HCloudNodeClass {claim.class_key} does not exist"
-        launched, wait = unknown(LAUNCHED, "NodeClassNotFound", message), None
-    elif not node_class.ready:
-        message = classes.why_unready(node_class)
-        launched, wait = unknown(LAUNCHED, "NodeClassNotReady", message), None
+    if obstacle:
+        launched, wait = obstacle, None
     # After a restart there is one attempt even past the timeout, since it may find a server.
     elif wait is None or wait <= 0 < left:
-        blocker = "a retry succeeds" if launched.reason == "LaunchFailed" else ""
+        blocker = "a retry succeeds" if launched.reason in ("LaunchFailed", OUTAGE) else ""
         return Plan(steps=[Launch(target=claim, node_class=node_class, blocker=blocker)])
     steps = set_conditions(claim, launched)
     if left <= 0:
@@ -122,31 +125,17 @@ def _launch(snapshot: Snapshot) -> Plan:
     return Plan(steps=steps, recheck=min(left, wait or left))
 
 
-def record_launch(claim: Claim, result: Server | Condition) -> Plan:
-    """What to write once Hetzner has answered a `Launch`."""
-    if isinstance(result, Condition):
-        # The same failure twice writes nothing, and the next pass must still time the retry.
-        return Plan(steps=set_conditions(claim, result), recheck=0)
-    assert result.server_type
-    assert result.location
-    offering, steps = Offering(result.server_type, result.location.name), []
-    known = claim.labels | {keys.CLASS: claim.class_key.name} | offering.labels
-    labels = {k: v for k, v in offerings.corrected(known).items() if claim.labels.get(k) != v}
-    digest = digests.valid(result.labels.get(keys.USER_DATA))
-    if labels or digest != claim.annotations.get(keys.USER_DATA):
-        changes = {"metadata": {"labels": labels, "annotations": {keys.USER_DATA: digest}}}
-        message = "it is labelled as its server is"
-        steps.append(
-            Update(target=claim, changes=changes, reason="Launch", message=message, minor=True)
-        )
-    capacity = {name: quantities.show(amount) for name, amount in offering.capacity.items()}
-    status = {
-        "providerID": f"{keys.PROVIDER}{result.id}",
-        "imageID": str(result.image.id) if result.image else None,
-        "capacity": capacity,
-        "allocatable": capacity,
-    }
-    return Plan(steps=steps + set_conditions(claim, true(LAUNCHED), status=status))
+def _why_no_launch(snapshot: Snapshot) -> Condition | None:
+    claim, node_class = snapshot.claim, snapshot.node_class
+    if snapshot.surplus:
+        message = f"NodePool {claim.pool_key} is above its replicas, so no server is launched"
+        return unknown(LAUNCHED, surplus.REASON, message)
+    if node_class is None:
+        message = f"HCloudNodeClass {claim.class_key} does not exist"
+        return unknown(LAUNCHED, "NodeClassNotFound", message)
+    if not node_class.ready:
+        return unknown(LAUNCHED, "NodeClassNotReady", classes.why_unready(node_class))
+    return None
 
 
 def joined_node(snapshot: Snapshot) -> Node | None:
@@ -157,6 +146,9 @@ def joined_node(snapshot: Snapshot) -> Node | None:
 
 def _register(snapshot: Snapshot) -> Plan:
     claim, timeout = snapshot.claim, snapshot.settings.registration_timeout
+    elsewhere = readiness.read(claim.status.conditions, REGISTERED).reason == proofs.ELSEWHERE
+    if elsewhere and not any(node.reported for node in snapshot.nodes):
+        return Plan()
     if node := joined_node(snapshot):
         steps = set_conditions(claim, true(REGISTERED), status={"nodeName": node.name})
         if patch := joining.registration(claim, node):
@@ -192,7 +184,10 @@ def _follow_node(snapshot: Snapshot) -> Plan:
     claim, node = snapshot.claim, snapshot.node
     if node and node.deleting:
         message = f"{node.ref} is being deleted"
-        return Plan(steps=[Delete(target=claim, reason="NodeDeleted", message=message)])
+        # Unchanged, since the Node may be going only because its claim is.
+        return Plan(
+            steps=[Delete(target=claim, unchanged=True, reason="NodeDeleted", message=message)]
+        )
     steps = []
     if not claim.has(INITIALIZED):
         initialized = joining.initialization(claim, node)
@@ -233,24 +228,31 @@ def _time_left(snapshot: Snapshot, type_: str, timeout: float) -> float:
     return timeout - (snapshot.now - since).total_seconds() if since else timeout
 
 
-def _recorded_stage(claim: Claim, node: Node | None) -> Iterator[Finding]:
+def _recorded_stage(snapshot: Snapshot) -> Iterator[Finding]:
     """What the claim's own conditions say that it waits for."""
-    stored = claim.status.conditions
+    claim, node, stored = snapshot.claim, snapshot.node, snapshot.claim.status.conditions
     if doubt := conditions.read(stored, SERVER_GONE):
         advice, since = _ADVICE[UNCONFIRMED], claim.since(SERVER_GONE)
         yield Finding(claim.ref, State.UNKNOWN, UNCONFIRMED, doubt.message, None, advice, since)
     if claim.deleting:
-        seen = (conditions.read(stored, each) for each in (TERMINATING, VOLUMES_DETACHED, DRAINED))
+        stages = (
+            conditions.read(stored, each) for each in (TERMINATING, VOLUMES_DETACHED, DRAINED)
+        )
         reason, message = "Terminating", "it is being deleted"
-        if (last := next(filter(None, seen), None)) and not last.holds:
+        if termination.awaits_turn(snapshot):
+            message = "it is deleted, and serves on until it is its turn"
+        elif (last := next(filter(None, stages), None)) and not last.holds:
             reason, message = last.reason, last.message
-        state = State.HELD if reason == "ServerNotOwned" else State.WAITING
         advice, since = _ADVICE.get(reason, ""), claim.metadata.deletion_timestamp
+        if loses := reason in (verdicts.LOSES_DATA, verdicts.LOSES_PODS):
+            advice = verdicts.advice(reason, node.name if node else claim.status.node_name)
+        state = State.HELD if loses or reason == "ServerNotOwned" else State.WAITING
         yield Finding(claim.ref, state, reason, message, Effect.DELETE, advice, since)
     elif unmet := readiness.first_unmet(stored, STARTUP):
         message = unmet.message or f"not {unmet.type} yet"
         advice, since = _ADVICE.get(unmet.reason, ""), claim.since(unmet.type)
-        yield Finding(claim.ref, State.WAITING, unmet.reason, message, advice=advice, since=since)
+        state = State.HELD if unmet.reason == proofs.ELSEWHERE else State.WAITING
+        yield Finding(claim.ref, state, unmet.reason, message, advice=advice, since=since)
     elif node is None:
         lost, advice = joining.NO_NODE, "delete the NodeClaim to have its server deleted"
         yield Finding(claim.ref, State.WAITING, lost.reason, lost.message, advice=advice)

@@ -30,7 +30,9 @@ def registration(claim: Claim, node: Node) -> JSON | None:
         return None
     taints = without_taint(node.spec.taints, keys.UNREGISTERED)
     if node.labels.get(keys.DO_NOT_SYNC_TAINTS) != "true":
-        for taint in (*(claim.spec.taints or ()), *(claim.spec.startup_taints or ())):
+        # A claim from a backup meets a Node that has started up long ago.
+        startup = () if keys.INITIALIZED in node.labels else claim.spec.startup_taints or ()
+        for taint in (*(claim.spec.taints or ()), *startup):
             taints = with_taint(taints, msgspec.to_builtins(taint))
     metadata = {
         "labels": offerings.corrected(claim.labels) | {keys.REGISTERED: "true"},

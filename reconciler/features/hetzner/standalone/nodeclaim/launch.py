@@ -19,10 +19,12 @@ from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.readiness import false, unknown
 from reconciler.features.hetzner.kinds.specs import ClaimSpec, Requirement
 from reconciler.features.hetzner.kinds.views import LAUNCHED, Claim, NodeClass
+from reconciler.features.hetzner.removal.cluster import Cluster
 from reconciler.features.hetzner.standalone import userdata
-from reconciler.features.hetzner.standalone.cluster import Cluster
+from reconciler.features.hetzner.standalone.history import OUTAGE, SoldOut
 from reconciler.features.hetzner.standalone.nodeclaim import placement
 from reconciler.features.hetzner.standalone.nodeclaim.actions import Actions
+from reconciler.features.hetzner.standalone.nodeclaim.steps import Launch
 from reconciler.kube.conditions import Condition
 from reconciler.kube.errors import Paused
 from reconciler.kube.objects import JSON, only
@@ -42,7 +44,8 @@ def narrowed_spec(claim: Claim) -> ClaimSpec:
 def create_request(claim: Claim, node_class: NodeClass, offering: Offering, cluster: str) -> JSON:
     spec = node_class.spec
     pool = {keys.POOL: claim.pool_key.name} if claim.pool_key.name else {}
-    ours = {keys.CLUSTER: cluster, keys.CLAIM: claim.name, keys.CLASS: node_class.name}
+    ours = {keys.CLUSTER: cluster, keys.CLASS: node_class.name}
+    ours |= {keys.CLAIM: claim.name, keys.CLAIM_UID: claim.uid}
     tags = {keys.RENAMED.get(key, key): v for key, v in (ours | pool | offering.labels).items()}
     return {
         "name": f"karpenter-{claim.name}",
@@ -59,7 +62,10 @@ def create_request(claim: Claim, node_class: NodeClass, offering: Offering, clus
 
 
 class Launcher:
-    def __init__(self, cluster: Cluster, is_surplus: Callable[[Claim], bool]) -> None:
+    def __init__(
+        self, cluster: Cluster, sold_out: SoldOut, is_surplus: Callable[[Claim], bool]
+    ) -> None:
+        self._sold_out = sold_out
         self._is_surplus = is_surplus
         self._cluster = cluster
         self._cloud = cluster.fleet.cloud
@@ -68,12 +74,16 @@ class Launcher:
         self._placing = asyncio.Lock()
         self.actions = Actions(self._cloud, cluster.settings.action_poll)
 
-    async def launch(self, claim: Claim, node_class: NodeClass) -> Server | Condition:
+    async def launch(self, step: Launch) -> Server | Condition:
         """The claim's server, or its `Launched` condition: False is final, Unknown is not."""
+        claim = step.target
         try:
-            server = await self._adoptable(claim) or await self._create(claim, node_class)
+            if not (server := await self._adoptable(claim) or step.otherwise):
+                assert step.node_class
+                server = await self._create(claim, step.node_class)
         except CloudError as error:
-            return unknown(LAUNCHED, "LaunchFailed", str(error))
+            is_outage = type(error) in (CloudError, errors.RateLimited)
+            return unknown(LAUNCHED, OUTAGE if is_outage else "LaunchFailed", str(error))
         if isinstance(server, Server) and not (server.server_type and server.location):
             message = f"Hetzner gives server {server.id} no type or location"
             return unknown(LAUNCHED, "LaunchFailed", message)
@@ -130,7 +140,7 @@ class Launcher:
 
         spread = node_class.spec.placement_group_strategy != "none"
         full: list[int] = []
-        group, sold_out = None, self._cluster.sold_out
+        group, sold_out = None, self._sold_out
         while offering := next((o for o in fitting if o.pair not in sold_out.pairs()), None):
             body: JSON = create_request(claim, node_class, offering, self._name) | {
                 "user_data": user_data.value

@@ -8,12 +8,13 @@ import attrs
 
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ActionError, Server
-from reconciler.features.hetzner.kinds.views import Claim, Node, NodeClass, Pool
-from reconciler.features.hetzner.scheduling.views import Pod
+from reconciler.features.hetzner.kinds.views import Claim, Node, NodeClass
+from reconciler.features.hetzner.removal.guards import Guards
+from reconciler.features.hetzner.scheduling.views import Pod, Volume
 from reconciler.features.hetzner.settings import HetznerSettings
-from reconciler.features.hetzner.standalone.workloads import Guards
 from reconciler.kube.conditions import Condition
 from reconciler.kube.errors import ApiError
+from reconciler.kube.objects import Object
 from reconciler.loop.steps import Step
 
 
@@ -30,6 +31,7 @@ class Snapshot:
     claim: Claim
     settings: HetznerSettings
     now: datetime
+    """By the API server's clock."""
     node_class: NodeClass | None = None
     nodes: Sequence[Node] = ()
     """Every Node with the claim's provider ID. There should be only one."""
@@ -51,13 +53,14 @@ class Snapshot:
     lookup_error: CloudError | None = None
     """Why it is not known whether the server is gone, if Hetzner was asked."""
 
-    pool: Pool | None = None
-    is_surge: bool = False
-    """Whether the claim that this one was to replace still exists."""
+    pool: Object | None = None
+    """The pool of that name. Only its metadata, if it cannot be read."""
     pods: Sequence[Pod] = ()
     guards: Guards = attrs.field(factory=lambda: Guards(()))
     volumes: Sequence[str] | None = None
     """The volumes that have yet to detach from the drained Node; None if they were not read."""
+    local_data: Sequence[Volume] | None = None
+    """The volumes that only the Node can reach; None if they were not read."""
     servers: Sequence[Server] | CloudError | None = None
     """The servers that are left to delete; None if Hetzner was not asked."""
     servers_fresh: bool = False

@@ -1,6 +1,7 @@
 import attrs
 
 from reconciler.features.hetzner.kinds.views import Claim, Node, NodeClass
+from reconciler.features.hetzner.removal.proofs import Proof
 from reconciler.features.hetzner.standalone.history import Pair
 from reconciler.kube.client import Client
 from reconciler.kube.conditions import Condition
@@ -13,7 +14,9 @@ class Launch(Step):
     """Adopt or create the claim's server, and record on the claim how that went."""
 
     target: Claim
-    node_class: NodeClass
+    node_class: NodeClass | None
+    otherwise: Condition | None = None
+    """With this, no server is created: it is recorded unless there is one to adopt."""
     effect: Effect = Effect.UPDATE
     reason: str = "Launch"
     message: str = "a server is launched for it"
@@ -34,7 +37,7 @@ class GiveUp(Delete):
 @attrs.frozen(kw_only=True, eq=False)
 class DeleteServer(Step):
     target: Claim
-    server_id: int
+    proof: Proof
     effect: Effect = Effect.DELETE
     reason: str = "DeleteServer"
 

@@ -7,20 +7,22 @@ from datetime import UTC, datetime, timedelta
 import attrs
 
 from reconciler.features.hetzner.cloud.errors import CloudError
+from reconciler.features.hetzner.cloud.records import Server
 from reconciler.features.hetzner.kinds import keys, readiness
 from reconciler.features.hetzner.kinds.readiness import false, true, unknown
 from reconciler.features.hetzner.kinds.views import (
     DISRUPTION,
     DRAINED,
     INITIALIZED,
-    REGISTERED,
     TERMINATING,
     VOLUMES_DETACHED,
-    Claim,
     Node,
+    Pool,
     period,
 )
-from reconciler.features.hetzner.standalone.nodeclaim.draining import Drain, drain
+from reconciler.features.hetzner.removal import gates, orders, policy, proofs, verdicts
+from reconciler.features.hetzner.standalone.nodeclaim import adoption
+from reconciler.features.hetzner.standalone.nodeclaim.draining import Drain, Terms, drain
 from reconciler.features.hetzner.standalone.nodeclaim.snapshot import Refused, Snapshot
 from reconciler.features.hetzner.standalone.nodeclaim.steps import (
     DeleteNode,
@@ -43,24 +45,53 @@ def decide(snapshot: Snapshot) -> Plan:
     claim = snapshot.claim
     if keys.FINALIZER not in claim.metadata.finalizers:
         return Plan()
-    steps = list(_record_deadline(claim))
     if snapshot.server_gone:
-        return Plan(steps=[*steps, *_release(snapshot)])
+        return Plan(steps=list(_release(snapshot)))
+    if unrecorded := _unrecorded_server(snapshot):
+        # From here on every controller finds its Node, and what runs there.
+        return adoption.record(claim, unrecorded, snapshot.nodes)
+    if awaits_turn(snapshot):
+        return Plan()
+    steps = list(_record_deadline(snapshot))
     if node := node_to_drain(snapshot):
         steps += taint(node, "Draining", {keys.NO_LOAD_BALANCERS: "karpenter"})
-        if not is_drained(snapshot):
+        if not (is_dead(snapshot) or is_drained(snapshot)):
             return _remove_pods(snapshot, steps)
-        steps += set_conditions(claim, true(DRAINED))
-        if snapshot.volumes is not None:
-            steps += set_conditions(claim, _volumes_detached(snapshot))
-        if awaits_volumes(snapshot):
-            return Plan(steps=steps, recheck=_POLL_SECONDS)
+        if keeps_losses(snapshot) and snapshot.local_data is None:
+            return Plan(steps=steps)
+        if loss := _loss(snapshot):
+            return Plan(steps=steps + set_conditions(claim, loss), recheck=_POLL_SECONDS)
+        if not is_dead(snapshot):
+            steps += set_conditions(claim, true(DRAINED))
+            if snapshot.volumes is not None:
+                steps += set_conditions(claim, _volumes_detached(snapshot))
+            if awaits_volumes(snapshot):
+                return Plan(steps=steps, recheck=_POLL_SECONDS)
     return _delete_servers(snapshot, steps)
 
 
+def _unrecorded_server(snapshot: Snapshot) -> Server | None:
+    """The server of a claim that has no status, if it has a Node."""
+    if snapshot.claim.status.provider_id or not isinstance(snapshot.servers, Sequence):
+        return None
+    joined = {node.spec.provider_id for node in snapshot.nodes}
+    return next((server for server in snapshot.servers if server.provider_id in joined), None)
+
+
+def awaits_turn(snapshot: Snapshot) -> bool:
+    return orders.awaits_turn(snapshot.claim, snapshot.node, snapshot.pool)
+
+
 def node_to_drain(snapshot: Snapshot) -> Node | None:
-    claim = snapshot.claim
-    return snapshot.node if claim.has(REGISTERED) and not claim.has(TERMINATING) else None
+    return None if snapshot.claim.has(TERMINATING) else snapshot.node
+
+
+def keeps_losses(snapshot: Snapshot) -> bool:
+    """Whether a bare pod or local data holds the server, as it does unless somebody gave it up."""
+    claim, node = snapshot.claim, snapshot.node
+    return bool(
+        node and orders.is_ours(claim, node) and not orders.may_lose(claim, node, snapshot.pool)
+    )
 
 
 def is_drained(snapshot: Snapshot) -> bool:
@@ -68,8 +99,26 @@ def is_drained(snapshot: Snapshot) -> bool:
     return waited and not _drain(snapshot).remaining
 
 
+def is_dead(snapshot: Snapshot) -> bool:
+    """Whether its Node is down and was to be repaired, so that no pod of it is waited for."""
+    claim, node = snapshot.claim, snapshot.node
+    if node is None or (since := node.unready_since) is None:
+        return False
+    reason = readiness.read(claim.status.conditions, DISRUPTION).reason
+    asked = reason in ("Unhealthy", "Requested") or policy.is_set(keys.REPLACE, claim, node)
+    # A kubelet that restarts is not Ready for a moment, while its pods serve on.
+    return asked and (snapshot.now - since).total_seconds() >= snapshot.settings.stuck_pod_age
+
+
 def awaits_volumes(snapshot: Snapshot) -> bool:
     return snapshot.volumes is None or _volumes_detached(snapshot).status == "Unknown"
+
+
+def _loss(snapshot: Snapshot) -> Condition | None:
+    if not (snapshot.node and keeps_losses(snapshot)):
+        return None
+    losses = verdicts.losses(snapshot.node.name, snapshot.pods, snapshot.local_data or ())
+    return next((unknown(DRAINED, each.reason, each.message) for each in losses), None)
 
 
 def record_refusals(snapshot: Snapshot, refused: Refused) -> Plan:
@@ -85,15 +134,21 @@ def record_refusals(snapshot: Snapshot, refused: Refused) -> Plan:
     return Plan(steps=set_conditions(claim, *wanted), answers=list(refused.evictions))
 
 
-def _deadline(claim: Claim) -> datetime | None:
+def _began(snapshot: Snapshot) -> datetime:
+    removal = gates.of_removal(snapshot.claim)
+    return (removal and removal.began) or snapshot.claim.metadata.deletion_timestamp or snapshot.now
+
+
+def _deadline(snapshot: Snapshot) -> datetime | None:
     with suppress(KeyError, ValueError):
-        return datetime.fromisoformat(claim.annotations[keys.DEADLINE]).astimezone(UTC)
-    grace, deleted = period(claim.spec.termination_grace_period), claim.metadata.deletion_timestamp
-    return deleted + grace if deleted and grace is not None else None
+        return datetime.fromisoformat(snapshot.claim.annotations[keys.DEADLINE]).astimezone(UTC)
+    grace = period(snapshot.claim.spec.termination_grace_period)
+    return None if grace is None else _began(snapshot) + grace
 
 
-def _record_deadline(claim: Claim) -> Iterator[Step]:
-    if (deadline := _deadline(claim)) and keys.DEADLINE not in claim.annotations:
+def _record_deadline(snapshot: Snapshot) -> Iterator[Step]:
+    claim = snapshot.claim
+    if (deadline := _deadline(snapshot)) and keys.DEADLINE not in claim.annotations:
         yield Update(
             target=claim,
             changes={"metadata": {"annotations": {keys.DEADLINE: timestamp(deadline)}}},
@@ -104,8 +159,16 @@ def _record_deadline(claim: Claim) -> Iterator[Step]:
 
 
 def _drain(snapshot: Snapshot) -> Drain:
-    stuck = timedelta(seconds=snapshot.settings.stuck_pod_age)
-    return drain(snapshot.pods, _deadline(snapshot.claim), stuck, snapshot.now)
+    settings, began, node = snapshot.settings, _began(snapshot), snapshot.node
+    ours = node is not None and orders.is_ours(snapshot.claim, node)
+    terms = Terms(
+        began=began,
+        stuck=timedelta(seconds=settings.stuck_pod_age),
+        deadline=_deadline(snapshot),
+        jobs_until=began + timedelta(seconds=settings.job_wait) if ours else None,
+        keeps_losses=keeps_losses(snapshot),
+    )
+    return drain(snapshot.pods, terms, snapshot.guards, snapshot.now)
 
 
 def _earliest_end(snapshot: Snapshot) -> datetime:
@@ -119,8 +182,13 @@ def _refusal(pod: Key) -> str:
 
 
 def _draining(snapshot: Snapshot, otherwise: str) -> Condition:
-    obstacle = snapshot.guards.obstacle(_drain(snapshot).remaining, snapshot.now)
-    return unknown(DRAINED, "Draining", obstacle.message if obstacle else otherwise)
+    return _loss(snapshot) or unknown(DRAINED, "Draining", _obstacle(snapshot) or otherwise)
+
+
+def _obstacle(snapshot: Snapshot) -> str | None:
+    pods = _drain(snapshot)
+    obstacle = snapshot.guards.obstacle(pods.remaining, snapshot.now)
+    return obstacle.message if obstacle else pods.waits_for
 
 
 def _remove_pods(snapshot: Snapshot, first: Sequence[Step]) -> Plan:
@@ -154,7 +222,7 @@ def _remove_pods(snapshot: Snapshot, first: Sequence[Step]) -> Plan:
     still_refused = any(_refusal(pod.key) in recorded for pod in pods.evict)
     otherwise = recorded if still_refused else "waiting for its pods to end"
     # A refusal is recorded in its place, unless we can name the obstacle ourselves.
-    after = first if snapshot.guards.obstacle(pods.remaining, now) else None
+    after = first if _loss(snapshot) or _obstacle(snapshot) else None
     draining = set_conditions(claim, _draining(snapshot, otherwise))
     steps += [attrs.evolve(step, after=after) for step in draining]
     moments = (moment for moment in (pods.recheck, _earliest_end(snapshot)) if moment)
@@ -166,7 +234,7 @@ def _volumes_detached(snapshot: Snapshot) -> Condition:
     if not snapshot.volumes:
         return true(VOLUMES_DETACHED)
     message = f"volume {snapshot.volumes[0]} is still attached"
-    if (deadline := _deadline(snapshot.claim)) and snapshot.now >= deadline:
+    if (deadline := _deadline(snapshot)) and snapshot.now >= deadline:
         return false(VOLUMES_DETACHED, "TerminationGracePeriodElapsed", message)
     return unknown(VOLUMES_DETACHED, "AwaitingVolumeDetachment", message)
 
@@ -177,26 +245,34 @@ def _delete_servers(snapshot: Snapshot, first: Sequence[Step]) -> Plan:
         return Plan(steps=steps)
     if not snapshot.servers:
         return Plan(steps=[*steps, *_release(snapshot)])
+    # A server that we have asked Hetzner to delete was proved once, and is not drained again.
+    drained, dead = claim.has(TERMINATING) or is_drained(snapshot), is_dead(snapshot)
     for server in snapshot.servers:
-        if server.labels.get(keys.CLUSTER) != cluster:
+        if not proofs.is_owned(server, cluster):
             message = f"server {server.id} lacks the label {keys.CLUSTER}={cluster}, so it is kept"
             steps += set_conditions(claim, false(TERMINATING, "ServerNotOwned", message))
             events = [warning(claim, "ServerNotOwned", message)]
             return Plan(steps=steps, events=events, recheck=snapshot.settings.poll)
-        if server.status != "deleting":
-            message = f"its server {server.id} is deleted"
-            failed = readiness.read(claim.status.conditions, TERMINATING).reason == "DeleteFailed"
-            blocker = "Hetzner accepts the request" if failed else ""
-            steps.append(
-                DeleteServer(target=claim, server_id=server.id, message=message, blocker=blocker)
+        if server.status == "deleting":
+            continue
+        if proofs.is_elsewhere(claim, server, snapshot.node):
+            event = warning(claim, proofs.ELSEWHERE, f"{adoption.elsewhere(server)}; it is kept")
+            return Plan(
+                steps=[*steps, *_release(snapshot, "its server is left alone")], events=[event]
             )
+        if not (proof := proofs.of_claim(claim, server, snapshot.node, drained=drained, dead=dead)):
+            return Plan(steps=steps, recheck=_POLL_SECONDS)
+        failed = readiness.read(claim.status.conditions, TERMINATING).reason == "DeleteFailed"
+        blocker = "Hetzner accepts the request" if failed else ""
+        message = f"its server {server.id} is deleted"
+        steps.append(DeleteServer(target=claim, proof=proof, message=message, blocker=blocker))
     return Plan(steps=steps + set_conditions(claim, true(TERMINATING)), recheck=_POLL_SECONDS)
 
 
-def _release(snapshot: Snapshot) -> Iterator[Step]:
-    """The Node is deleted only now, so a drain that is interrupted leaves a whole one."""
+def _release(snapshot: Snapshot, message: str = "its server is gone") -> Iterator[Step]:
+    """Let Node and claim go. The Node goes only now, so an interrupted drain leaves a whole one."""
     claim, node, pool = snapshot.claim, snapshot.node, snapshot.pool
-    reason, message = "Terminated", "its server is gone"
+    reason = "Terminated"
     release = RemoveFinalizer(
         target=claim, finalizer=keys.FINALIZER, effect=Effect.DELETE, reason=reason, message=message
     )
@@ -204,8 +280,12 @@ def _release(snapshot: Snapshot) -> Iterator[Step]:
         yield DeleteNode(target=node, reason=reason, message=message)
     if node and keys.FINALIZER in node.metadata.finalizers:
         yield attrs.evolve(release, target=node)
-    lost = claim.has(INITIALIZED) and not (claim.has(DISRUPTION) or snapshot.is_surge)
-    if lost and pool and pool.spec.replicas is None and not pool.deleting:
+    if (removal := gates.of_removal(claim)) and removal.open and claim.pool_key.name:
+        # It keeps its place in the budget until its workloads have recovered.
+        yield from set_conditions(claim, true(TERMINATING))
+        return
+    lost = claim.has(INITIALIZED) and not (claim.has(DISRUPTION) or removal)
+    if lost and isinstance(pool, Pool) and pool.spec.replicas is None and not pool.deleting:
         why = f"{claim.ref} is gone, and a pool without spec.replicas is not refilled"
         release = attrs.evolve(release, event=warning(pool, "NodeLost", why))
     yield release

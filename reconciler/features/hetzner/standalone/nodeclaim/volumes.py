@@ -1,18 +1,19 @@
-"""The volumes that must detach from a drained Node before its server may go.
+"""The volumes that keep a Node's server: those still attached, and those on its own disk.
 
 All read live: it is rare, and what follows an empty answer cannot be undone.
 """
 
-from collections.abc import Iterable
+import asyncio
+from collections.abc import Iterable, Sequence
 
 from reconciler.features.hetzner.kinds.views import Node
-from reconciler.features.hetzner.scheduling.views import Pod
+from reconciler.features.hetzner.scheduling.nodes import node_info
+from reconciler.features.hetzner.scheduling.storage import Storage
+from reconciler.features.hetzner.scheduling.views import Pod, Volume, VolumeClaim
 from reconciler.kube.client import Client
-from reconciler.kube.kinds import PODS
-from reconciler.kube.objects import JSON, Key, Object, Resource, View
+from reconciler.kube.objects import Object, Resource, View
 
 ATTACHMENTS = Resource("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", False)
-VOLUME_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 
 
 class _Source(View, frozen=True):
@@ -33,14 +34,15 @@ async def attached(api: Client, node: Node, staying: Iterable[Pod]) -> list[str]
     """The volumes' names, but for those of pods that stay: they would never detach."""
     specs = [each.spec for each in await api.list(_Attachment) if each.spec.node_name == node.name]
     volumes = {spec.source.persistent_volume_name for spec in specs} - {""}
-    for pod in staying if volumes else ():
-        for volume in _spec(await api.get_json(PODS, pod.key)).get("volumes", ()):
-            name = volume.get("persistentVolumeClaim", {}).get("claimName")
-            if name := name or ("ephemeral" in volume and f"{pod.name}-{volume['name']}"):
-                bound = _spec(await api.get_json(VOLUME_CLAIMS, Key(pod.namespace, name)))
-                volumes.discard(bound.get("volumeName", ""))
+    for key in (key for pod in staying for key in pod.volume_claims) if volumes else ():
+        if claim := await api.get(VolumeClaim, key):
+            volumes.discard(claim.spec.volume_name)
     return sorted(volumes)
 
 
-def _spec(obj: JSON | None) -> JSON:
-    return obj["spec"] if obj else {}
+async def local_data(api: Client, node: Node, others: Iterable[Node]) -> Sequence[Volume]:
+    volumes = await api.list(Volume)
+    storage = Storage(await api.list(VolumeClaim) if volumes else (), volumes)
+    nodes = [node, *(each for each in others if each.name != node.name)]
+    found = await asyncio.to_thread(storage.local_data, list(map(node_info, nodes)))
+    return found.get(node.name, ())

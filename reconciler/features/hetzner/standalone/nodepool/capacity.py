@@ -13,9 +13,10 @@ from reconciler.features.hetzner.findings import Order
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.specs import ClaimSpec
 from reconciler.features.hetzner.kinds.views import Claim
+from reconciler.features.hetzner.removal.outcomes import Blocker
+from reconciler.features.hetzner.removal.snapshot import Member
 from reconciler.features.hetzner.standalone.nodepool import pools
-from reconciler.features.hetzner.standalone.nodepool.draft import Blocker
-from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
+from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
 from reconciler.kube import quantities
 from reconciler.loop.findings import State
 
@@ -26,12 +27,12 @@ def location_of(claim: Claim) -> str:
     return claim.labels.get(keys.ZONE) or next((v[0] for v in pins if len(v) == 1), "")
 
 
-def unready(at: Snapshot) -> Blocker | None:
-    if at.pool.paused:
-        return Blocker(State.PAUSED, "Paused", f"{at.pool.ref} is paused")
-    if (why := at.unready) is None:
+def unready(snapshot: Snapshot) -> Blocker | None:
+    if snapshot.pool.paused:
+        return Blocker(State.PAUSED, "Paused", f"{snapshot.pool.ref} is paused")
+    if (why := snapshot.unready) is None:
         return None
-    used = at.node_class
+    used = snapshot.node_class
     if why.type == pools.CLASS_READY and used and used.readiness != "False" and not used.deleting:
         return Blocker(State.WAITING, why.reason, why.message)
     advice = "correct that; no node is touched till then"
@@ -41,16 +42,16 @@ def unready(at: Snapshot) -> Blocker | None:
 class Capacity:
     """Keeps count of what the steps so far would use of the limits."""
 
-    def __init__(self, at: Snapshot) -> None:
-        self._at = at
-        self.unready = unready(at)
-        self.fitting = [] if self.unready else self._ranked(pools.claim_spec(at.pool))
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self.unready = unready(snapshot)
+        self.fitting = [] if self.unready else self._ranked(pools.claim_spec(snapshot.pool))
         self._used: defaultdict[str, Decimal] = defaultdict(Decimal)
-        for member in () if self.unready else at.members:
+        for member in () if self.unready else snapshot.members:
             self._use(self._size(member))
 
     def on_sale(self, fitting: Sequence[Offering]) -> list[Offering]:
-        return [each for each in fitting if each.pair not in self._at.sold_out]
+        return [each for each in fitting if each.pair not in self._snapshot.sold_out]
 
     def cheapest(self) -> list[Offering]:
         """For a scale-up: the first choice in each location that has the best price."""
@@ -62,7 +63,7 @@ class Capacity:
 
     def like(self, old: Member) -> list[Offering]:
         """What may replace it. Karpenter sized an adopted node for its pods, so nothing smaller."""
-        if self._at.pool.spec.replicas is not None:
+        if self._snapshot.pool.spec.replicas is not None:
             return self.fitting
         labels, size = old.claim.labels, quantities.total([old.claim.status.capacity])
         kind = labels.get(keys.TYPE)
@@ -83,7 +84,7 @@ class Capacity:
         return firsts[:1] if firsts and firsts[0].location == here else firsts
 
     def order(self, offering: Offering | None) -> Order:
-        images = self._at.node_class.images if self._at.node_class else {}
+        images = self._snapshot.node_class.images if self._snapshot.node_class else {}
         return Order(images.get(offering.architecture), offering) if offering else Order()
 
     def take(self, offering: Offering, nodes: int = 1) -> None:
@@ -101,18 +102,18 @@ class Capacity:
     def room_for(self, offering: Offering) -> dict[str, int]:
         """How many more such nodes each limit allows, but for the limits that never stop one."""
         size, room = offering.capacity | {"nodes": Decimal(1)}, {}
-        for name, limit in self._at.pool.spec.limits.items():
+        for name, limit in self._snapshot.pool.spec.limits.items():
             left = quantities.parse(limit) - self._used[name]
             if left < 0 or size.get(name):
                 room[name] = 0 if left < 0 else math.floor(left / size[name])
         return room
 
     def blockers(self, fitting: Sequence[Offering], offering: Offering | None) -> Iterator[Blocker]:
-        at, launches = self._at, self._at.launches
+        snapshot, launches = self._snapshot, self._snapshot.launches
         if self.unready:
             yield self.unready
-        if isinstance(at.catalogue, CloudError):
-            yield Blocker(State.UNKNOWN, "HetznerUnavailable", str(at.catalogue))
+        if isinstance(snapshot.catalogue, CloudError):
+            yield Blocker(State.UNKNOWN, "HetznerUnavailable", str(snapshot.catalogue))
         if not fitting:
             advice = "widen the pool's requirements or the class's locations"
             yield Blocker(State.HELD, "NoFittingType", offerings.NONE_FITS, advice)
@@ -121,9 +122,11 @@ class Capacity:
             return
         for name, room in self.room_for(offering).items():
             if room == 0:
-                message = f"one more node would exceed limits.{name}, {at.pool.spec.limits[name]}"
+                message = (
+                    f"one more node would exceed limits.{name}, {snapshot.pool.spec.limits[name]}"
+                )
                 yield Blocker(State.HELD, "Limit", message, "raise the limit")
-        if launches.holds(at.revision, at.now):
+        if launches.holds(snapshot.revision, snapshot.now):
             yield Blocker(State.WAITING, "LaunchBackoff", f"the last launch failed: {launches.why}")
 
     def _use(self, capacity: dict[str, Decimal], nodes: int = 1) -> None:
@@ -131,13 +134,13 @@ class Capacity:
             self._used[name] += amount * nodes
 
     def _ranked(self, spec: ClaimSpec) -> list[Offering]:
-        at = self._at
-        if at.node_class is None or isinstance(at.catalogue, CloudError):
+        snapshot = self._snapshot
+        if snapshot.node_class is None or isinstance(snapshot.catalogue, CloudError):
             return []
-        return offerings.ranked(at.catalogue, at.node_class, spec)
+        return offerings.ranked(snapshot.catalogue, snapshot.node_class, spec)
 
     def _size(self, member: Member) -> dict[str, Decimal]:
-        if not self._at.pool.spec.limits.keys() - {"nodes"}:
+        if not self._snapshot.pool.spec.limits.keys() - {"nodes"}:
             return {}
         if member.claim.status.capacity:
             return quantities.total([member.claim.status.capacity])

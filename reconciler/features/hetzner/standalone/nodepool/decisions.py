@@ -1,31 +1,28 @@
 """Decides a pool's next steps: advance what is under way, keep its size, start replacements."""
 
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import msgspec
+from msgspec.structs import replace
 
 from reconciler.features.hetzner import findings
 from reconciler.features.hetzner.kinds import keys, readiness
-from reconciler.features.hetzner.kinds.views import DRIFTED, HEALTHY, REGISTERED
+from reconciler.features.hetzner.kinds.views import DRIFTED, HEALTHY, REGISTERED, Claim
+from reconciler.features.hetzner.removal import canary, failures, health, policy, revert
+from reconciler.features.hetzner.removal.failures import RESUME, RollFailures
+from reconciler.features.hetzner.removal.holds import Holds
+from reconciler.features.hetzner.removal.outcomes import Outcome, combined
 from reconciler.features.hetzner.standalone import history, progress
 from reconciler.features.hetzner.standalone.nodepool import (
-    failures,
-    health,
-    pacing,
-    policy,
     pools,
     replacements,
-    revert,
     rollout,
     scaling,
+    starts,
 )
-from reconciler.features.hetzner.standalone.nodepool.capacity import Capacity
-from reconciler.features.hetzner.standalone.nodepool.draft import Draft
-from reconciler.features.hetzner.standalone.nodepool.failures import RollFailures
-from reconciler.features.hetzner.standalone.nodepool.planner import RESUME, Planner
+from reconciler.features.hetzner.standalone.nodepool.rollout import Stages
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
-from reconciler.features.hetzner.standalone.nodepool.stranding import Moves
 from reconciler.kube import conditions
 from reconciler.kube.conditions import Condition
 from reconciler.kube.events import Event, warning
@@ -39,51 +36,79 @@ _ROUTINE = ("Replacing", "Paused", "WaitingForDaemonSets", "WaitingForWorkloads"
 
 
 def decide(snapshot: Snapshot) -> Plan:
-    draft = Draft(failures=failures.read(snapshot))
-    if not snapshot.pool.deleting:
-        _draft(snapshot, draft)
-    moments = (*draft.moments, snapshot.launches.hold_until, *snapshot.sold_out.values())
+    stages, last = _stages(snapshot)
+    on_nodes = combined([stages.replacements, stages.scaled.outcome, last])
+    whole = combined([stages.gates, on_nodes])
+    moments = (*whole.moments, snapshot.launches.hold_until, *snapshot.sold_out.values())
     waits = ((moment - snapshot.now).total_seconds() for moment in moments if moment)
+    blocked = [
+        (m.claim, why) for m in snapshot.members if (why := on_nodes.blockers.get(m.claim.name))
+    ]
+    said = [*whole.findings, *(why.finding(claim.ref, _since(claim)) for claim, why in blocked)]
+    exists = bool(snapshot.pool.uid)
     return Plan(
-        subjects=[snapshot.pool],
+        subjects=[snapshot.pool] if exists else [],
         # The record comes first, so that a failure is counted before its traces are removed.
-        steps=[
-            *_annotate(snapshot, draft.failures),
-            *_update_status(snapshot, draft),
-            *draft.steps,
-        ],
+        steps=[*(_record(snapshot, stages) if exists else ()), *whole.steps],
         findings=[
             *findings.unavailable(snapshot.unanswered),
-            *_invalid(snapshot),
-            *_unhealthy(snapshot),
-            *draft.findings,
-            *_roll_findings(snapshot, draft),
+            *(_of_pool(snapshot, stages.failures) if exists else ()),
+            *dict.fromkeys(said),
         ],
         events=[
-            Event(member.claim, "DisruptionBlocked", blocker.message)
-            for member in snapshot.members
-            if (blocker := draft.blockers.get(member.claim.name)) and blocker.reason not in _ROUTINE
+            Event(claim, "DisruptionBlocked", why.message)
+            for claim, why in blocked
+            if why.reason not in _ROUTINE
         ],
         recheck=min([snapshot.recheck, *(wait for wait in waits if wait > 0)]),
     )
 
 
-def _draft(snapshot: Snapshot, draft: Draft) -> None:
-    reverting = revert.find(snapshot, draft)
-    capacity, moves = Capacity(snapshot), Moves(snapshot)
-    health.follow(snapshot, draft, reverting=bool(reverting.harmful))
-    replacements.advance(snapshot, draft, moves)
-    scaling.scale(snapshot, draft, capacity, moves)
-    scaling.drop_unjoined(snapshot, draft)
-    Planner(snapshot, draft, capacity, moves, reverting).replace()
-    draft.steps += revert.unblock_drains(snapshot, reverting)
+def _stages(snapshot: Snapshot) -> tuple[Stages, Outcome]:
+    """Each stage sees the failures that those before it have found."""
+    record = failures.read(snapshot)
+    # 1. The nodes of a failed revision that has been edited away.
+    reverting = revert.find(snapshot, record.abandoned)
+    record = replace(record, abandoned=reverting.revisions)
+    # 2. The nodes that have been drained: do their workloads recover?
+    gates = health.follow(snapshot, record.failed, reverting=bool(reverting.harmful))
+    record = record.after(gates.failures)
+    if snapshot.is_gone:
+        scaled = scaling.decide(snapshot, reverting, record)
+        return Stages(record, gates, scaled, Outcome()), Outcome()
+    # 3. The replacements that are under way.
+    advanced, record = replacements.advance(snapshot, Holds(snapshot, reverting), record)
+    # 4. The pool's size.
+    scaled = scaling.decide(snapshot, reverting, record)
+    record = record.after(scaled.outcome.failures)
+    # 5. The replacements that may begin.
+    started = starts.decide(snapshot, reverting, record, scaled)
+    unblocked = Outcome(steps=list(revert.unblock_drains(snapshot, reverting)))
+    return Stages(record, gates, scaled, combined([advanced, started])), unblocked
+
+
+def _since(claim: Claim) -> datetime | None:
+    return claim.metadata.deletion_timestamp or claim.since(DRIFTED)
+
+
+def _record(snapshot: Snapshot, stages: Stages) -> Iterator[Step]:
+    yield from _annotate(snapshot, stages.failures)
+    yield from _update_status(snapshot, stages)
+
+
+def _of_pool(snapshot: Snapshot, record: RollFailures) -> Iterator[Finding]:
+    yield from _invalid(snapshot)
+    yield from _unhealthy(snapshot)
+    if record.paused:
+        message = f"new nodes are failing; the last was {record.last_failure}"
+        yield Finding(snapshot.pool.ref, State.PAUSED, "RollPaused", message, advice=RESUME)
 
 
 def _annotate(snapshot: Snapshot, record: RollFailures) -> Iterator[Step]:
     pool = snapshot.pool
     wanted = {
         keys.ROLL: record.annotation(),
-        keys.PROVEN: pacing.proven_revision(snapshot),
+        keys.PROVEN: canary.proven_revision(snapshot),
         keys.LAUNCHES: history.annotation(snapshot.launches, snapshot.sold_out, snapshot.now),
     }
     if (stamp := snapshot.pool_hash) and not pool.spec.excess:
@@ -100,11 +125,11 @@ def _annotate(snapshot: Snapshot, record: RollFailures) -> Iterator[Step]:
         )
 
 
-def _update_status(snapshot: Snapshot, draft: Draft) -> Iterator[Step]:
+def _update_status(snapshot: Snapshot, stages: Stages) -> Iterator[Step]:
     pool, sizes = snapshot.pool, [m.node.status.capacity for m in snapshot.alive if m.node]
     more = list(filter(None, [_health(snapshot)]))
     if not pool.deleting:
-        more += rollout.of(snapshot, draft).conditions(progress.basis(snapshot.node_class))
+        more += rollout.of(snapshot, stages).conditions(progress.basis(snapshot.node_class))
     status = pools.status(pool, snapshot.node_class, sizes, more, snapshot.now)
     if status != pool.status:
         patch = msgspec.to_builtins(status)
@@ -146,21 +171,3 @@ def _unhealthy(snapshot: Snapshot) -> Iterator[Finding]:
         if member.node and since and snapshot.now - since >= _UNHEALTHY_AFTER:
             ref, message = member.claim.ref, f"{member.node.ref} is not Ready"
             yield Finding(ref, State.WARNING, "NodeUnhealthy", message, advice=advice, since=since)
-
-
-def _roll_findings(snapshot: Snapshot, draft: Draft) -> Iterator[Finding]:
-    pool = snapshot.pool
-    if draft.failures.paused:
-        message = f"new nodes are failing; the last was {draft.failures.last_failure}"
-        yield Finding(pool.ref, State.PAUSED, "RollPaused", message, advice=RESUME)
-    for member, gate in snapshot.gated:
-        if blocker := draft.gates.get(member.claim.name):
-            yield blocker.finding(member.claim.ref, gate.since)
-    for member in draft.due:
-        claim = member.claim
-        if why := snapshot.due(member):
-            yield findings.replacement(claim, why, draft.orders.get(claim.name, findings.Order()))
-        if blocker := draft.blockers.get(claim.name):
-            yield blocker.finding(claim.ref, claim.since(DRIFTED))
-    if draft.due:
-        yield findings.rolling(pool, draft.allowed, due=len(draft.due), total=len(snapshot.regular))

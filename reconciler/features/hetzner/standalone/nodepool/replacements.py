@@ -1,7 +1,8 @@
-"""The steps of one replacement: begin it, and then go on, finish, or call it off."""
+"""The replacements that are under way: each goes on, drains its old node, or is called off."""
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 import attrs
 
@@ -14,32 +15,185 @@ from reconciler.features.hetzner.kinds.views import (
     STARTUP,
     Claim,
 )
-from reconciler.features.hetzner.standalone.history import SOLD_OUT
-from reconciler.features.hetzner.standalone.nodepool import gate, health, stranding
-from reconciler.features.hetzner.standalone.nodepool.draft import (
+from reconciler.features.hetzner.removal import gates, health, verdicts
+from reconciler.features.hetzner.removal.failures import RollFailures
+from reconciler.features.hetzner.removal.gates import Gate
+from reconciler.features.hetzner.removal.holds import Holds
+from reconciler.features.hetzner.removal.outcomes import (
     LOOK_AGAIN,
     Blocker,
-    Draft,
+    Failure,
+    Outcome,
     cannot_read,
+    combined,
 )
-from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
-from reconciler.features.hetzner.standalone.nodepool.stranding import Moves
+from reconciler.features.hetzner.removal.places import Places
+from reconciler.features.hetzner.removal.snapshot import Member
+from reconciler.features.hetzner.scheduling.nodes import node_info
+from reconciler.features.hetzner.standalone.history import NOT_THE_SPECS_FAULT
+from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
 from reconciler.features.hetzner.standalone.steps import set_conditions, taint
 from reconciler.kube.conditions import Condition
 from reconciler.kube.events import Event, warning
-from reconciler.kube.objects import JSON
-from reconciler.kube.taints import has_taint
 from reconciler.loop.findings import State
 from reconciler.loop.steps import Create, Delete, Step, Update
 from reconciler.words import some
 
 
-def begin(old: Member, successor: str, reason: str, body: JSON | None = None) -> list[Step]:
-    """Taint the old node and name its successor; with `body`, create that in between."""
-    steps = taint(old.node, "Replacing") if old.node else []
-    if body:
-        message = f"it is to replace {old.claim.name}"
-        steps.append(Create(view=Claim, body=body, reason="Replacing", message=message, minor=True))
+class Wait(NamedTuple):
+    blocker: Blocker
+    until: datetime | None = None
+
+
+class CallOff(NamedTuple):
+    why: str
+    failure: Failure | None = None
+
+
+class Resume(NamedTuple):
+    """Its first steps were cut short."""
+
+    reason: str
+
+
+Next = Wait | CallOff | Resume | Gate
+"""A gate says that the drain may begin."""
+
+
+class Advanced(NamedTuple):
+    outcome: Outcome
+    failures: RollFailures
+
+
+def advance(snapshot: Snapshot, holds: Holds, failures: RollFailures) -> Advanced:
+    """All are judged before any drains, since one's failure may pause the roll."""
+    places, under_way = Places(snapshot), filter(snapshot.is_under_way, snapshot.regular)
+    judged = [(old, _judge(old, snapshot, holds, places, failures)) for old in under_way]
+    if any(isinstance(each, Gate) for _, each in judged):
+        failures = failures.after_success()
+    called_off = (each for _, each in judged if isinstance(each, CallOff))
+    failures = failures.after(each.failure for each in called_off if each.failure)
+    outcomes = (_carry_out(old, each, snapshot, paused=failures.paused) for old, each in judged)
+    return Advanced(combined(outcomes), failures)
+
+
+def _judge(
+    old: Member, snapshot: Snapshot, holds: Holds, places: Places, failures: RollFailures
+) -> Next:
+    surge, due = snapshot.surges.get(old.claim.uid), snapshot.due(old)
+    if old.paused or any(each and each.paused for each in (surge, snapshot.node_class)):
+        return Wait(Blocker(State.PAUSED, "Paused", "its replacement is paused"))
+    if surge is None:
+        name = marks.successor(old.claim)
+        return _lost(name, snapshot) if name else CallOff("no replacement is under way")
+    new = surge.claim
+    if due is None:
+        return CallOff("it is no longer to be replaced")
+    if new.name in failures.failed:
+        return CallOff(f"{new.name} has failed")
+    if surge.drift and surge.drift.confirmed:
+        why = f"{surge.drift.reason} from the start: {surge.drift.detail}"
+        return _failed(surge, Failure(new.name, why, pauses=True), snapshot)
+    if surge.requested:
+        why = f"it has the annotation {keys.REPLACE} from the start"
+        return _failed(surge, Failure(new.name, why, pauses=True), snapshot)
+    # These were asked at the start, and a drain that began now would hang on them.
+    protected = (each for each in holds.on_draining(old) if each.reason == "DoNotDisrupt")
+    if hold := next(protected, None) or verdicts.account(old, snapshot).hold:
+        return CallOff(hold.message)
+    deadline = (new.metadata.creation_timestamp or snapshot.now) + snapshot.timeout
+    if not surge.serving and snapshot.now >= deadline:
+        why = f"not ready in {snapshot.timeout.total_seconds():g}s: {_why_not_ready(new)}"
+        return _failed(surge, Failure(new.name, why), snapshot)
+    if marks.successor(old.claim) != new.name or (old.node and not old.tainted):
+        return Resume(due.reason)
+    if not surge.serving:
+        message = f"{new.name} is to replace it, and is not ready yet: {_why_not_ready(new)}"
+        return Wait(Blocker(State.WAITING, "Replacing", message), deadline)
+    if surge.drift or not (surge.seen_running and due.confirmed):
+        message = f"{new.name} is ready, but Hetzner has yet to confirm both servers"
+        return Wait(Blocker(State.WAITING, "Unconfirmed", message))
+    if why := snapshot.surroundings.unreadable:
+        return Wait(cannot_read(why), snapshot.now + LOOK_AGAIN)
+    return _PAUSED if failures.paused else _before_drain(old, surge, snapshot, places)
+
+
+# Its drain would cost one more node's pods, and the new node has not run any yet.
+_PAUSED = CallOff("the roll is paused")
+
+
+def _before_drain(old: Member, surge: Member, snapshot: Snapshot, places: Places) -> Next:
+    assert surge.node
+    move = places.check(old, node_info(surge.node))
+    # The real Node may lack a label that the imagined one had. Room is not checked again: pods of
+    # other drains may have taken it, and then there is as much on their own new nodes.
+    ruled_out = tuple(each for each in move.stranded if each.cause == "Constraint")
+    if missing := health.missing_daemon_sets(old, surge, snapshot):
+        message = f"{some(missing)} has no ready pod on {surge.claim.name}"
+        blocker = Blocker(State.WAITING, "WaitingForDaemonSets", message)
+    elif hold := verdicts.account(old, snapshot, attrs.evolve(move, stranded=ruled_out)).hold:
+        # A CSI driver labels a Node some time after it is ready.
+        blocker = attrs.evolve(hold, state=State.WAITING)
+    else:
+        return health.opened(old, move, snapshot)
+    deadline = (surge.claim.since(INITIALIZED) or snapshot.now) + snapshot.timeout
+    if snapshot.now < deadline:
+        return Wait(blocker, min(deadline, snapshot.now + LOOK_AGAIN))
+    why = f"after {snapshot.timeout.total_seconds():g}s, {blocker.message}"
+    return _failed(surge, Failure(surge.claim.name, why, pauses=True, of_gate=True), snapshot)
+
+
+def _failed(surge: Member, failure: Failure, snapshot: Snapshot) -> CallOff:
+    cause = readiness.read(surge.claim.status.conditions, LAUNCHED).reason
+    counts = snapshot.is_current(surge) and cause not in NOT_THE_SPECS_FAULT
+    return CallOff(f"{failure.claim}: {failure.why}", failure if counts else None)
+
+
+def _lost(name: str, snapshot: Snapshot) -> CallOff:
+    """The new claim was given up on, or somebody deleted it."""
+    ending = next((each for each in snapshot.members if each.claim.name == name), None)
+    why = f"it was deleted: {_why_not_ready(ending.claim)}" if ending else "it was deleted"
+    if (cause := snapshot.launches.latest.get(name)) and not cause.holds:
+        why = str(cause)
+        if cause.reason in NOT_THE_SPECS_FAULT:
+            return CallOff(f"{name}: {why}")
+    failure = Failure(name, why)
+    return _failed(ending, failure, snapshot) if ending else CallOff(f"{name}: {why}", failure)
+
+
+def _why_not_ready(new: Claim) -> str:
+    return str(readiness.first_unmet(new.status.conditions, STARTUP) or "its Node is not Ready")
+
+
+def _carry_out(old: Member, judged: Next, snapshot: Snapshot, *, paused: bool) -> Outcome:
+    surge = snapshot.surges.get(old.claim.uid)
+    if paused and isinstance(judged, Gate):
+        judged = _PAUSED
+    if isinstance(judged, Wait):
+        blocker, booting = judged.blocker, judged.blocker.reason == "Replacing"
+        return Outcome(blockers={old.claim.name: blocker}, moments=[judged.until], moving=booting)
+    if isinstance(judged, CallOff):
+        return Outcome(steps=_call_off(old, surge, judged.why))
+    assert surge
+    if isinstance(judged, Resume):
+        return Outcome(steps=begin(old, surge.claim.name, judged.reason), moving=True)
+    message = f"{surge.claim.name} is ready; draining"
+    event = Event(old.claim, "Replaced", message)
+    delete = Delete(
+        target=old.claim,
+        unchanged=True,
+        reason="Replaced",
+        message=message,
+        minor=True,
+        event=event,
+    )
+    # The gate comes first, so that no drain is ever without one.
+    return Outcome(steps=[gates.write(surge.claim, keys.GATE, judged), delete], moving=True)
+
+
+def begin(old: Member, successor: str, reason: str, create: Create | None = None) -> list[Step]:
+    """Taint the old node, create its successor unless that exists, and name it."""
+    steps = [*(taint(old.node, "Replacing") if old.node else ()), *filter(None, [create])]
     # Last, so that a named successor that does not exist is one that failed.
     word = reason if reason in ("Expired", "Requested", "Unhealthy") else DRIFTED
     named = Condition(DISRUPTION, "True", word, marks.REPLACED_BY + successor)
@@ -47,22 +201,16 @@ def begin(old: Member, successor: str, reason: str, body: JSON | None = None) ->
     return _ending_with(steps, Event(old.claim, "Replacing", f"{reason}: launching {successor}"))
 
 
-def _finish(old: Claim, successor: str) -> Step:
-    message = f"{successor} is ready; draining"
-    event = Event(old, "Replaced", message)
-    return Delete(
-        target=old, unchanged=True, reason="Replaced", message=message, minor=True, event=event
-    )
-
-
-def _call_off(old: Member, surge: Claim | None, why: str) -> list[Step]:
+def _call_off(old: Member, surge: Member | None, why: str) -> list[Step]:
     reason = "ReplacementCalledOff"
     # First, or the new claim's deletion would look like a failure of its own.
     steps = set_conditions(old.claim, drop=[DISRUPTION])
     if surge:
         message = f"the replacement of {old.claim.name} is called off: {why}"
-        steps.append(Delete(target=surge, reason=reason, message=message))
-    if old.node and _is_tainted(old):
+        # Pods and data may have come to the new node, so it leaves as in a scale-down.
+        steps.append(gates.write(surge.claim, keys.REMOVAL, Gate("Waiting")))
+        steps.append(Delete(target=surge.claim, reason=reason, message=message))
+    if old.node and old.tainted:
         changes, message = marks.untainted(old.node), "it goes back into service"
         steps.append(
             Update(target=old.node, changes=changes, reason=reason, message=message, minor=True)
@@ -72,120 +220,3 @@ def _call_off(old: Member, surge: Claim | None, why: str) -> list[Step]:
 
 def _ending_with(steps: Sequence[Step], event: Event) -> list[Step]:
     return [*steps[:-1], attrs.evolve(steps[-1], event=event)]
-
-
-def is_under_way(old: Member, snapshot: Snapshot) -> bool:
-    """Whether a replacement of it is under way, or has left something behind."""
-    return old.claim.uid in snapshot.surges or old.claim.has(DISRUPTION) or _is_tainted(old)
-
-
-def _is_tainted(old: Member) -> bool:
-    return old.node is not None and has_taint(old.node.spec.taints, keys.DISRUPTED)
-
-
-def advance(snapshot: Snapshot, draft: Draft, moves: Moves) -> None:
-    class_paused = snapshot.node_class is not None and snapshot.node_class.paused
-    for old in snapshot.regular:
-        if not is_under_way(old, snapshot):
-            continue
-        surge = snapshot.surges.get(old.claim.uid)
-        if class_paused or old.paused or (surge and surge.paused):
-            draft.blockers[old.claim.name] = Blocker(
-                State.PAUSED, "Paused", "its replacement is paused"
-            )
-        elif surge:
-            _follow(old, surge, snapshot, draft, moves)
-        elif name := marks.successor(old.claim):
-            _lost(old, name, snapshot, draft)
-        else:
-            draft.steps += _call_off(old, None, "no replacement is under way")
-
-
-def _follow(old: Member, surge: Member, snapshot: Snapshot, draft: Draft, moves: Moves) -> None:
-    new, due = surge.claim, snapshot.due(old)
-    deadline = (new.metadata.creation_timestamp or snapshot.now) + snapshot.timeout
-
-    def fail(why: str, *, pause: bool = False) -> None:
-        if snapshot.is_current(surge):
-            draft.failures = draft.failures.after_failure(new.name, why, pause=pause)
-        draft.steps += _call_off(old, new, f"{new.name}: {why}")
-
-    def wait(blocker: Blocker, until: datetime | None = None) -> None:
-        draft.blockers[old.claim.name] = blocker
-        draft.moments.append(until)
-
-    if due is None or old.pinned:
-        draft.steps += _call_off(old, new, "it is no longer to be replaced")
-    elif new.name in draft.failures.failed:
-        draft.steps += _call_off(old, new, f"{new.name} has failed")
-    elif surge.drift and surge.drift.confirmed:
-        fail(f"{surge.drift.reason} from the start: {surge.drift.detail}", pause=True)
-    elif surge.requested:
-        fail(f"it has the annotation {keys.REPLACE} from the start", pause=True)
-    elif not surge.serving and snapshot.now >= deadline:
-        fail(f"not ready in {snapshot.timeout.total_seconds():g}s: {_holdup(new)}")
-    elif marks.successor(old.claim) != new.name or (old.node and not _is_tainted(old)):
-        draft.replacing = True
-        draft.steps += begin(old, new.name, due.reason)
-    elif not surge.serving:
-        draft.replacing = True
-        message = f"{new.name} is to replace it, and is not ready yet: {_holdup(new)}"
-        wait(Blocker(State.WAITING, "Replacing", message), deadline)
-    elif surge.drift or not (surge.seen_running and due.confirmed):
-        message = f"{new.name} is ready, but Hetzner has yet to confirm both servers"
-        wait(Blocker(State.WAITING, "Unconfirmed", message))
-    elif why := snapshot.surroundings.unreadable:
-        wait(cannot_read(why), snapshot.now + LOOK_AGAIN)
-    elif draft.failures.paused:
-        # Its drain would cost one more node's pods, and it has not run any yet.
-        draft.steps += _call_off(old, new, "the roll is paused")
-    elif blocker := _before_drain(old, surge, snapshot, moves):
-        deadline = (new.since(INITIALIZED) or snapshot.now) + snapshot.timeout
-        if snapshot.now >= deadline:
-            fail(f"after {snapshot.timeout.total_seconds():g}s, {blocker.message}", pause=True)
-        else:
-            wait(blocker, min(deadline, snapshot.now + LOOK_AGAIN))
-    else:
-        allowed = stranding.is_allowed(old, snapshot)
-        given_up = [each.pod for each in moves.check(old, surge.node).stranded] if allowed else []
-        draft.failures, draft.replacing = draft.failures.after_success(), True
-        # The gate comes first, so that no drain is ever without one.
-        draft.steps.append(gate.write(new, health.opened(old, given_up, snapshot)))
-        draft.steps.append(_finish(old.claim, new.name))
-
-
-def _before_drain(old: Member, surge: Member, snapshot: Snapshot, moves: Moves) -> Blocker | None:
-    if missing := health.missing_daemon_sets(old, surge, snapshot):
-        message = f"{some(missing)} has no ready pod on {surge.claim.name}"
-        return Blocker(State.WAITING, "WaitingForDaemonSets", message)
-    if stranding.is_allowed(old, snapshot):
-        return None
-    # The real Node may lack a label that the imagined one had. Room is not checked again: pods of
-    # other drains may have taken it, and then there is as much on their own new nodes.
-    move = moves.check(old, surge.node)
-    ruled_out = tuple(each for each in move.stranded if each.cause == "Constraint")
-    if not ruled_out:
-        return None
-    blocker = stranding.blocker(attrs.evolve(move, stranded=ruled_out))
-    # A CSI driver labels a Node some time after it is ready.
-    return attrs.evolve(blocker, state=State.WAITING)
-
-
-def _lost(old: Member, name: str, snapshot: Snapshot, draft: Draft) -> None:
-    """The new claim was given up on, or somebody deleted it."""
-    ending = next((each for each in snapshot.members if each.claim.name == name), None)
-    cause = snapshot.launches.latest.get(name)
-    why = f"it was deleted: {_holdup(ending.claim)}" if ending else "it was deleted"
-    if cause and not cause.holds:
-        why = str(cause)
-    elif ending:
-        cause = readiness.read(ending.claim.status.conditions, LAUNCHED)
-    # A sell-out says nothing about the revision, and the next attempt orders something else.
-    sold_out = cause is not None and cause.reason == SOLD_OUT
-    if not sold_out and (ending is None or snapshot.is_current(ending)):
-        draft.failures = draft.failures.after_failure(name, why)
-    draft.steps += _call_off(old, None, f"{name}: {why}")
-
-
-def _holdup(new: Claim) -> str:
-    return str(readiness.first_unmet(new.status.conditions, STARTUP) or "its Node is not Ready")

@@ -1,188 +1,150 @@
 """Keeps a pool at its `replicas`, spread over its locations."""
 
-import heapq
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from datetime import datetime
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 
 import attrs
 
+from reconciler.features.hetzner.cloud.offerings import Offering
 from reconciler.features.hetzner.findings import Order
-from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds import keys, readiness
 from reconciler.features.hetzner.kinds.specs import Requirement
-from reconciler.features.hetzner.kinds.views import CLAIMS, INITIALIZED, LAUNCHED, Claim
-from reconciler.features.hetzner.scheduling.fit import Move
-from reconciler.features.hetzner.standalone import workloads
-from reconciler.features.hetzner.standalone.nodepool import pools, stranding
+from reconciler.features.hetzner.kinds.views import CLAIMS, INITIALIZED, REGISTERED, Claim
+from reconciler.features.hetzner.removal.failures import RESUME, RollFailures
+from reconciler.features.hetzner.removal.outcomes import Blocker, Failure, Outcome, combined
+from reconciler.features.hetzner.removal.proofs import ELSEWHERE
+from reconciler.features.hetzner.removal.revert import Revert
+from reconciler.features.hetzner.removal.snapshot import Member
+from reconciler.features.hetzner.standalone.nodepool import departures, pools
 from reconciler.features.hetzner.standalone.nodepool.capacity import Capacity, location_of
-from reconciler.features.hetzner.standalone.nodepool.draft import Blocker, Draft, cannot_read
-from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
-from reconciler.features.hetzner.standalone.nodepool.stranding import Moves
-from reconciler.kube.events import Event, warning
+from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
+from reconciler.kube.events import warning
 from reconciler.kube.objects import Key, Ref
 from reconciler.loop.findings import Effect, Finding, State
 from reconciler.loop.plan import MAX_STEPS
 from reconciler.loop.steps import Create, Delete
 
 
-def scale(at: Snapshot, draft: Draft, capacity: Capacity, moves: Moves) -> None:
-    replicas, present = at.pool.spec.replicas, len(at.regular)
-    if replicas is None or replicas == present or at.pool.spec.excess:
-        return
-    if replicas < present:
-        draft.scaling = capacity.unready
-        _shrink(at, draft, moves)
-    else:
-        draft.scaling = _grow(at, draft, capacity)
-    if draft.scaling:
-        draft.findings.append(draft.scaling.finding(at.pool.ref))
+@attrs.frozen(kw_only=True)
+class Scaled:
+    outcome: Outcome = attrs.field(factory=Outcome)
+    leaving: frozenset[str] = frozenset()
+    """The uids of the claims that go without a replacement."""
+    shrinking: bool = False
+    added: tuple[Offering, int] | None = None
+    """What a scale-up takes of the pool's limits."""
+    short: Blocker | None = None
+    """What keeps the pool from growing to its size."""
 
 
-def drop_unjoined(at: Snapshot, draft: Draft) -> None:
-    """Delete the drifted claims that have not joined: there is nothing to keep running on them."""
-    if at.unready or (at.node_class and at.node_class.paused):
+def decide(snapshot: Snapshot, revert: Revert, failures: RollFailures) -> Scaled:
+    down = departures.decide(snapshot, revert)
+    if snapshot.is_gone:
+        return Scaled(outcome=down.outcome)
+    missing = 0 if snapshot.pool.spec.excess else snapshot.size - len(snapshot.regular)
+    up = _grow(snapshot, failures) if missing > 0 else Scaled()
+    unjoined = dict(_unjoined(snapshot, failures, down.leaving))
+    return attrs.evolve(
+        up,
+        outcome=combined([down.outcome, up.outcome, *unjoined.values()]),
+        leaving=down.leaving.union(unjoined),
+        shrinking=bool(down.leaving),
+    )
+
+
+def _unjoined(
+    snapshot: Snapshot, failures: RollFailures, leaving: Collection[str]
+) -> Iterator[tuple[str, Outcome]]:
+    """Delete the drifted claims whose servers have never worked: there is nothing to replace."""
+    if snapshot.unready or (snapshot.node_class and snapshot.node_class.paused):
         return
-    for member in at.regular:
+    for member in snapshot.regular:
         claim, found = member.claim, member.drift
-        spared = member.paused or member.pinned or claim.uid in draft.removed
-        if spared or claim.has(INITIALIZED) or not (found and found.confirmed):
+        spared = member.paused or member.pinned or claim.uid in leaving
+        if spared or not (found and found.confirmed) or _may_have_worked(member):
             continue
-        why = f"{found.reason} before it joined: {found.detail}"
-        if at.is_current(member):
+        why, failed = f"{found.reason} before it joined: {found.detail}", []
+        if snapshot.is_current(member):
             # The next one would be born drifted too, so it is left alone once the roll is paused.
-            if draft.failures.paused and claim.name not in draft.failures.failed:
+            if failures.paused and claim.name not in failures.failed:
                 continue
-            draft.failures = draft.failures.after_failure(claim.name, why, pause=True)
-        draft.removed.add(claim.uid)
+            failed.append(Failure(claim.name, why, pauses=True))
+            failures = failures.after(failed)
         reason = "DriftedBeforeJoining"
         event = warning(claim, reason, why)
-        draft.steps.append(
-            Delete(target=claim, unchanged=True, reason=reason, message=why, event=event)
+        delete = Delete(target=claim, unchanged=True, reason=reason, message=why, event=event)
+        yield claim.uid, Outcome(steps=[delete], failures=failed)
+
+
+def _may_have_worked(member: Member) -> bool:
+    """A claim from a backup is not initialised, though its server is at work, here or elsewhere."""
+    elsewhere = readiness.read(member.claim.status.conditions, REGISTERED).reason == ELSEWHERE
+    labelled = member.node is not None and keys.INITIALIZED in member.node.labels
+    return member.claim.has(INITIALIZED) or elsewhere or labelled
+
+
+def _grow(snapshot: Snapshot, failures: RollFailures) -> Scaled:
+    capacity, size = Capacity(snapshot), snapshot.size
+    cheapest = capacity.cheapest()
+    offering = cheapest[0] if cheapest else None
+
+    def blockers() -> Iterator[Blocker]:
+        if failures.paused and failures.gate_failed:
+            message = "its new nodes have failed their health gate, so no more are launched"
+            yield Blocker(State.HELD, "RollHeld", message, RESUME)
+        yield from capacity.blockers(capacity.fitting, offering)
+
+    present = possible = len(snapshot.regular)
+    order, steps, found = capacity.order(offering), [], []
+    if offering and not any(blockers()):
+        possible += min([size - present, *capacity.room_for(offering).values()])
+        capacity.take(offering, possible - present)
+        steps = list(
+            islice(_creates(snapshot, cheapest, order), min(possible - present, MAX_STEPS))
+        )
+    if (built := present + len(steps)) < possible:
+        found.append(_more_nodes(snapshot, built, possible, State.PENDING, order))
+    if short := next(blockers()) if possible < size else None:
+        # The blocker's own finding says that evidence is missing, and once is enough.
+        state = State.WAITING if short.state is State.UNKNOWN else short.state
+        found += [
+            _more_nodes(snapshot, possible, size, state, order),
+            short.finding(snapshot.pool.ref),
+        ]
+    added = (offering, possible - present) if offering else None
+    return Scaled(outcome=Outcome(steps=steps, findings=found), added=added, short=short)
+
+
+def _creates(snapshot: Snapshot, cheapest: Sequence[Offering], order: Order) -> Iterator[Create]:
+    """Each in the location that has the fewest nodes."""
+    nodes = Counter(location_of(member.claim) for member in snapshot.regular)
+    for number in range(len(snapshot.regular) + 1, snapshot.size + 1):
+        location = min((each.location for each in cheapest), key=nodes.__getitem__)
+        nodes[location] += 1
+        pins = [Requirement(keys.ZONE, "In", (location,))] if len(cheapest) > 1 else []
+        spec = pools.claim_spec(snapshot.pool, *pins)
+        yield Create(
+            view=Claim,
+            body=pools.new_claim(snapshot.pool, spec, {keys.REVISION: snapshot.revision}),
+            reason="ScaleUp",
+            message=f"node {number} of {snapshot.size}",
+            gist=f"up to {snapshot.size} nodes",
+            detail=order,
         )
 
 
-def _grow(at: Snapshot, draft: Draft, capacity: Capacity) -> Blocker | None:
-    cheapest = capacity.cheapest()
-    offering = cheapest[0] if cheapest else None
-    present = built = possible = len(at.regular)
-    order = capacity.order(offering)
-    if offering and not any(capacity.blockers(capacity.fitting, offering)):
-        possible += min([at.size - present, *capacity.room_for(offering).values()])
-        built = min(possible, present + MAX_STEPS)
-        capacity.take(offering, possible - present)
-        nodes = Counter(location_of(member.claim) for member in at.regular)
-        for number in range(present + 1, built + 1):
-            location = min((each.location for each in cheapest), key=nodes.__getitem__)
-            nodes[location] += 1
-            pins = [Requirement(keys.ZONE, "In", (location,))] if len(cheapest) > 1 else []
-            spec = pools.claim_spec(at.pool, *pins)
-            body = pools.new_claim(at.pool, spec, {keys.REVISION: at.revision})
-            message = f"node {number} of {at.size}"
-            draft.steps.append(
-                Create(
-                    view=Claim,
-                    body=body,
-                    reason="ScaleUp",
-                    message=message,
-                    gist=f"up to {at.size} nodes",
-                    detail=order,
-                )
-            )
-    if built < possible:
-        draft.findings.append(_more_nodes(at, built, possible, State.PENDING, order))
-    if possible == at.size:
-        return None
-    blocker = next(capacity.blockers(capacity.fitting, offering))
-    # The blocker's own finding says that evidence is missing, and once is enough.
-    state = State.WAITING if blocker.state is State.UNKNOWN else blocker.state
-    draft.findings.append(_more_nodes(at, possible, at.size, state, order))
-    return blocker
-
-
-def _more_nodes(at: Snapshot, after: int, last: int, state: State, order: Order) -> Finding:
-    new, count = Ref(CLAIMS, Key("", f"{pools.stem(at.pool)}*")), last - after
+def _more_nodes(snapshot: Snapshot, after: int, last: int, state: State, order: Order) -> Finding:
+    new, count = Ref(CLAIMS, Key("", f"{pools.stem(snapshot.pool)}*")), last - after
     which = f"node {last}" if count == 1 else f"nodes {after + 1} to {last}"
     return Finding(
         new,
         state,
         "ScaleUp",
-        f"{which} of {at.size}",
+        f"{which} of {snapshot.size}",
         Effect.CREATE,
         count=count,
-        subject=at.pool,
-        gist=f"up to {at.size} nodes",
+        subject=snapshot.pool,
+        gist=f"up to {snapshot.size} nodes",
         detail=order,
-    )
-
-
-def _shrink(at: Snapshot, draft: Draft, moves: Moves) -> None:
-    message = f"{at.pool.ref} is above its {at.size} replicas"
-    if why := at.surroundings.unreadable:
-        draft.findings.append(cannot_read(why).finding(at.pool.ref))
-    for member, move in _surplus(at, moves):
-        claim = member.claim
-        draft.removed.add(claim.uid)
-        draft.findings += stranding.losses(member, move)
-        if draft.scaling:
-            held = Finding(claim.ref, draft.scaling.state, "ScaleDown", message, Effect.DELETE)
-            draft.findings.append(held)
-            continue
-        event = Event(claim, "ScaledDown", f"{at.pool.ref} is above its replicas")
-        # Not `served`: an edit of `replicas` starts the damper afresh, and to delete what we
-        # made for the same generation is a loop.
-        draft.steps.append(
-            Delete(target=claim, unchanged=True, reason="ScaleDown", message=message, event=event)
-        )
-
-
-class _Harm(NamedTuple):
-    """What speaks against removing a node, gravest first. It outranks the spread."""
-
-    launched: bool
-    protected: bool
-    gated: bool
-    strands: bool
-    serving: bool
-
-
-def _surplus(at: Snapshot, moves: Moves) -> Iterator[tuple[Member, Move]]:
-    """The nodes to remove: the least harmful, from the location that has the most."""
-    idle = {m.claim.name: m for m in at.regular if not (m.paused or m.claim.uid in at.surges)}
-    nodes = Counter(location_of(member.claim) for member in at.regular)
-    queues: dict[str, list[tuple[_Harm, tuple[bool, bool, int], str]]] = defaultdict(list)
-    for name, member in idle.items():
-        working = sum(not pod.per_node for pod in member.pods)
-        cost = bool(working), member.drift is None, working
-        heapq.heappush(queues[location_of(member.claim)], (_harm(member, at.now), cost, name))
-    left = min(len(idle), len(at.regular) - at.size)
-    while left:
-        # Unlaunched claims go by name alone: the NodeClaim controller launches none of just those.
-        heads = (
-            (queue[0][0], -nodes[place] if queue[0][0].launched else 0, queue[0], place)
-            for place, queue in queues.items()
-            if queue
-        )
-        location = min(heads)[-1]
-        harm, cost, name = heapq.heappop(queues[location])
-        move = moves.check(idle[name])
-        if at.surroundings.unreadable:
-            move = attrs.evolve(move, stranded=())
-        # It is checked only at its turn, since the nodes that went before it use up room.
-        if move.stranded and not harm.strands:
-            heapq.heappush(queues[location], (harm._replace(strands=True), cost, name))
-            continue
-        moves.reserve(move)
-        nodes[location] -= 1
-        left -= 1
-        yield idle[name], move
-
-
-def _harm(member: Member, now: datetime) -> _Harm:
-    return _Harm(
-        launched=member.claim.has(LAUNCHED),
-        protected=member.pinned or any(workloads.is_protected(pod, now) for pod in member.pods),
-        gated=bool(member.gate and member.gate.open),
-        strands=False,
-        serving=member.serving,
     )

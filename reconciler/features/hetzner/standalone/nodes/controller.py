@@ -2,7 +2,7 @@ from collections.abc import Iterable
 
 from reconciler.features.hetzner.fleet import keys_of
 from reconciler.features.hetzner.kinds.views import Claim
-from reconciler.features.hetzner.standalone.cluster import Cluster
+from reconciler.features.hetzner.removal.cluster import Cluster
 from reconciler.features.hetzner.standalone.nodes import decisions
 from reconciler.features.hetzner.standalone.nodes.decisions import Snapshot
 from reconciler.kube.kinds import NODES

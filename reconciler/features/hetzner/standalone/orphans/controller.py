@@ -4,9 +4,9 @@ from datetime import timedelta
 
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.evidence import landmarks
-from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.views import Claim, Node
-from reconciler.features.hetzner.standalone.cluster import Cluster
+from reconciler.features.hetzner.removal import proofs
+from reconciler.features.hetzner.removal.cluster import Cluster
 from reconciler.features.hetzner.standalone.orphans import decisions
 from reconciler.features.hetzner.standalone.orphans.decisions import Snapshot
 from reconciler.features.hetzner.standalone.orphans.steps import DeleteOrphan, NotOrphaned
@@ -70,10 +70,9 @@ class OrphanReconciler(Reconciler[Snapshot]):
         cloud = await fleet.cloud.pinned()
         await landmarks.confirm(cloud, fleet.landmarks(), fleet.settings.cluster_name)
         server = await cloud.server(step.server_id)
-        if server is None or server.labels.get(keys.CLUSTER) != self._cluster.settings.cluster_name:
+        if server is None or not proofs.is_owned(server, fleet.settings.cluster_name):
             raise NotOrphaned
-        claims, nodes = await api.list(Claim), await api.list(Node)
-        if not decisions.orphans([server], claims, nodes, server.created):
+        if not (found := proofs.of_orphans([server], await api.list(Claim), await api.list(Node))):
             raise NotOrphaned
-        await cloud.delete_server(server.id)
+        await proofs.delete_server(cloud, found[0], fleet.settings.cluster_name)
         log.warning("deleted an orphaned server", server=server.id, host=server.name)

@@ -7,8 +7,8 @@ from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import Server
 from reconciler.features.hetzner.evidence.landmarks import UNCONFIRMED
 from reconciler.features.hetzner.findings import unavailable
-from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.views import Claim, Node
+from reconciler.features.hetzner.removal.proofs import of_orphans
 from reconciler.features.hetzner.standalone.orphans.steps import DeleteOrphan
 from reconciler.loop.findings import Effect, Finding, State
 from reconciler.loop.plan import Plan
@@ -35,14 +35,8 @@ def orphans(
     servers: Iterable[Server], claims: Iterable[Claim], nodes: Iterable[Node], before: datetime
 ) -> list[Server]:
     """The servers, created `before` then, that have neither a claim nor a Node."""
-    by_name = {claim.name: claim.status.provider_id for claim in claims}
-    known = {*by_name.values(), *(node.spec.provider_id for node in nodes)}
     return [
-        server
-        for server in servers
-        if f"{keys.PROVIDER}{server.id}" not in known
-        and server.labels.get(keys.CLAIM) not in by_name
-        and server.created <= before
+        each.server for each in of_orphans(servers, claims, nodes) if each.server.created <= before
     ]
 
 

@@ -1,14 +1,12 @@
-"""The stores, live reads and memory that standalone mode's controllers share."""
-
-from collections.abc import Sequence
+"""The stores of Nodes, pods and budgets, and the live reads, that a removal rests on."""
 
 from reconciler.features.hetzner.fleet import Fleet
 from reconciler.features.hetzner.kinds import keys, views
 from reconciler.features.hetzner.kinds.views import Claim, Node
+from reconciler.features.hetzner.removal import workloads
+from reconciler.features.hetzner.removal.guards import Guards
 from reconciler.features.hetzner.scheduling import eviction
 from reconciler.features.hetzner.scheduling.views import UNFINISHED, Pdb, Pod, trim_pdb, trim_pod
-from reconciler.features.hetzner.standalone.history import History, SoldOut
-from reconciler.features.hetzner.standalone.workloads import Guards
 from reconciler.kube.objects import Key
 from reconciler.kube.selectors import Field
 
@@ -19,8 +17,6 @@ class Cluster:
         self.fleet = fleet
         self.api = ctx.api
         self.settings = fleet.settings
-        self.history = History(fleet.settings.pool_backoff)
-        self.sold_out = SoldOut(fleet.settings.sold_out_period)
         # Not by our label: a Node gets that only once it has been found by its provider ID.
         self.nodes = ctx.watch(
             Node,
@@ -39,13 +35,8 @@ class Cluster:
         self._recounted: dict[Key, Pdb] = {}
         self.nodes_by_id = self.nodes.index(lambda node: [node.spec.provider_id])
         self.claims_by_id = fleet.claims.index(lambda claim: [claim.status.provider_id])
-        self.claims_by_node = fleet.claims.index(
-            lambda claim: filter(None, [claim.status.node_name])
-        )
         self.pods_by_node = self.pods.index(lambda pod: [pod.spec.node_name])
-        self.pods_by_owner = self.pods.index(
-            lambda pod: [owner.uid] if (owner := pod.controller) else []
-        )
+        self.pods_by_workload = self.pods.index(workloads.uids)
 
     def guards(self) -> Guards:
         return Guards(map(self._with_status, self.pdbs) if self.fleet.ctx.edited else self.pdbs)
@@ -68,6 +59,10 @@ class Cluster:
     def claims_of(self, node: Node) -> list[Claim]:
         return self.claims_by_id[node.spec.provider_id]
 
+    def claims_on(self, node_name: str) -> list[Claim]:
+        node = self.nodes.peek(Key("", node_name))
+        return self.claims_of(node) if isinstance(node, Node) else []
+
     async def live_nodes(self, provider_id: str) -> list[Node]:
         """For a step that rests on a Node's absence. No selector takes a provider ID."""
         return [node for node in await self.api.list(Node) if node.spec.provider_id == provider_id]
@@ -78,5 +73,6 @@ class Cluster:
         node = await self.api.get(Node, Key("", claim.status.node_name))
         return node if node and node.spec.provider_id == claim.status.provider_id else None
 
-    async def live_pods(self, node: Node) -> Sequence[Pod]:
-        return await self.api.list(Pod, fields=[Field("spec.nodeName", node.name), *UNFINISHED])
+    async def live_pods(self, node: Node) -> list[Pod]:
+        fields = [Field("spec.nodeName", node.name), *UNFINISHED]
+        return list(map(trim_pod, await self.api.list(Pod, fields=fields)))

@@ -21,6 +21,8 @@ class Policy:
     """None if it is malformed, which holds the roll: the user asked for a wait of some length."""
     repair_after: timedelta | None
     replace_older_than: datetime | None
+    roll_after: tuple[str, ...]
+    """The names of the pools that must have rolled out first."""
 
 
 def read(pool: Pool) -> Policy:
@@ -28,11 +30,16 @@ def read(pool: Pool) -> Policy:
         soak=period(pool.annotations.get(keys.SOAK, "0")),
         repair_after=period(pool.annotations.get(keys.REPAIR_AFTER, "")),
         replace_older_than=_time(pool.annotations.get(keys.REPLACE_OLDER_THAN, "")),
+        roll_after=_names(pool.annotations.get(keys.ROLL_AFTER, "")),
     )
 
 
 def is_set(key: str, *objects: Object | None) -> bool:
     return any(each and each.annotations.get(key) == "true" for each in objects)
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(text.replace(",", " ").split()))
 
 
 def _time(text: str) -> datetime | None:
@@ -49,6 +56,7 @@ _FORMATS: dict[str, tuple[Callable[[str], object], str]] = {
     keys.ALLOW_STRANDING: _BOOLEAN,
     keys.SOAK: _DURATION,
     keys.REPAIR_AFTER: _DURATION,
+    keys.ROLL_AFTER: (_names, "the names of pools"),
     keys.REPLACE_OLDER_THAN: (_time, "a time such as 2030-01-31T08:00:00Z"),
 }
 

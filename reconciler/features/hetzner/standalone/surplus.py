@@ -4,8 +4,11 @@ from collections.abc import Sequence
 
 from reconciler.features.hetzner.kinds import keys, readiness
 from reconciler.features.hetzner.kinds.views import LAUNCHED, Claim, Pool
+from reconciler.features.hetzner.removal import orders
+from reconciler.kube.objects import Object
 
 REASON = "AboveReplicas"
+_AFTER_A_SEARCH = (REASON, "NodeClassNotFound", "NodeClassNotReady")
 
 
 def unlaunched_surplus(pool: Pool, claims: Sequence[Claim]) -> set[str]:
@@ -35,3 +38,10 @@ def counts_differently(old: Claim, new: Claim) -> bool:
         new.labels,
         new.annotations,
     )
+
+
+def is_examined(claim: Claim, pool: Object | None) -> bool:
+    """Whether we know if it has a server. A claim from a backup has one, and no status."""
+    launched = readiness.read(claim.status.conditions, LAUNCHED)
+    made_here = pool is not None and orders.owner_uid(claim) == pool.uid
+    return made_here or launched.holds or launched.reason in _AFTER_A_SEARCH

@@ -1,6 +1,6 @@
 """What keeps a pod from being evicted: an annotation, or its PodDisruptionBudget."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -18,7 +18,8 @@ def protection_ends(pod: Pod) -> datetime | None:
 
 
 def is_protected(pod: Pod, now: datetime) -> bool:
-    value = "true" if pod.paused else pod.annotations.get(keys.DO_NOT_DISRUPT)
+    unsafe = pod.paused or pod.annotations.get(keys.SAFE_TO_EVICT) == "false"
+    value = "true" if unsafe else pod.annotations.get(keys.DO_NOT_DISRUPT)
     if value is None or pod.deleting:
         return False
     ends = protection_ends(pod)
@@ -45,13 +46,31 @@ class Guards:
         self.budgets = DisruptionBudgets(pdbs)
 
     def obstacle(self, pods: Iterable[Pod], now: datetime) -> Obstacle | None:
-        """The first thing that would keep these pods from being evicted."""
+        return next(self.obstacles(pods, now), None)
+
+    def obstacles(self, pods: Iterable[Pod], now: datetime) -> Iterator[Obstacle]:
+        """What would keep each of these pods from being evicted."""
         for pod in sorted(pods, key=lambda each: each.key):
             if is_protected(pod, now):
-                message = f"pod {pod.key} has {PAUSED if pod.paused else keys.DO_NOT_DISRUPT}"
-                return Obstacle("DoNotDisrupt", message, "wait for it, or remove the annotation")
-            if not pod.stays and (refusal := self.budgets.refusal(pod)):
+                message = f"pod {pod.key} has {_protection(pod)}"
+                yield Obstacle("DoNotDisrupt", message, "wait for it, or remove the annotation")
+            elif not pod.stays and (refusal := self.budgets.refusal(pod)):
                 used_up = refusal.budgets[0] if refusal.cause == "UsedUp" else None
                 advice = _ADVICE[refusal.cause]
-                return Obstacle("PodDisruptionBudget", refusal.message, advice, used_up)
+                yield Obstacle("PodDisruptionBudget", refusal.message, advice, used_up)
+
+    def against_losing(self, pods: Sequence[Pod], now: datetime) -> str | None:
+        """Why these pods, which have come back to a drained node, may not end all at once."""
+        if obstacle := self.obstacle(pods, now):
+            return obstacle.message
+        covering = [pdb for pod in pods if pod.ready for pdb in self.budgets.of(pod)]
+        for pdb in covering:
+            if (count := covering.count(pdb)) > pdb.status.disruptions_allowed:
+                return f"{count} pods have come back to it, more than {pdb.ref} lets go at once"
         return None
+
+
+def _protection(pod: Pod) -> str:
+    if pod.annotations.get(keys.SAFE_TO_EVICT) == "false":
+        return f"{keys.SAFE_TO_EVICT}=false"
+    return PAUSED if pod.paused else keys.DO_NOT_DISRUPT

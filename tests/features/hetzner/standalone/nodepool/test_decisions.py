@@ -1,4 +1,4 @@
-"""Standalone mode's decisions: draining, joining, pools, and the plan for a pool."""
+"""A pool's validity, its size and the steps of its replacements."""
 
 from datetime import timedelta
 
@@ -8,146 +8,33 @@ import pytest
 
 from reconciler.features.hetzner.drift.checks import Drift
 from reconciler.features.hetzner.kinds import keys, readiness, revisions
-from reconciler.features.hetzner.scheduling.views import Pdb, Pod, trim_pod
+from reconciler.features.hetzner.removal.failures import RollFailures
+from reconciler.features.hetzner.removal.snapshot import Member
 from reconciler.features.hetzner.standalone.history import History
-from reconciler.features.hetzner.standalone.nodeclaim import draining, joining, placement
-from reconciler.features.hetzner.standalone.nodepool import decisions, failures, pools
-from reconciler.features.hetzner.standalone.nodepool.failures import RollFailures
-from reconciler.features.hetzner.standalone.nodepool.snapshot import Member, Snapshot
-from reconciler.features.hetzner.standalone.workloads import Guards
+from reconciler.features.hetzner.standalone.nodeclaim import placement
+from reconciler.features.hetzner.standalone.nodepool import pools, successors
 from reconciler.kube.objects import PAUSED
 from reconciler.loop.plan import MAX_STEPS
 from reconciler.loop.steps import Create
 from tests.features.hetzner.builders import (
-    CATALOGUE,
     JOINED,
     NOW,
     ago,
     claim,
     condition,
-    metadata,
     node,
     node_class,
+    pod,
     pool,
+    term,
 )
+from tests.features.hetzner.rolls import FOUND, actions, plan_for
+from tests.features.hetzner.scheduling import builders as wire
 
 KEEP = keys.DO_NOT_DISRUPT
-DAEMON = {"ownerReferences": [{"kind": "DaemonSet"}]}
-CRITICAL = {"priorityClassName": "system-cluster-critical"}
-
-
-def pod(name="p", spec=None, ready=True, **meta):
-    status = {"startTime": ago(600), "conditions": [{"type": "Ready", "status": str(ready)}]}
-    wire = {"metadata": metadata(name, namespace="x", **meta), "spec": spec or {}, "status": status}
-    return trim_pod(msgspec.convert(wire, Pod))
-
-
-def pdb(name="b", allowed=0, namespace="x", **spec):
-    wire = {"metadata": metadata(name, namespace=namespace), "spec": {"selector": {}, **spec}}
-    return msgspec.convert(
-        wire | {"status": {"disruptionsAllowed": allowed, "observedGeneration": 1}}, Pdb
-    )
-
-
-def drain(pods, deadline=None):
-    deadline = None if deadline is None else NOW + timedelta(seconds=deadline)
-    return draining.drain(pods, deadline, timedelta(minutes=1), NOW)
-
-
-def test_each_tier_waits_for_the_one_before():
-    tiers = [pod("a"), pod("b", **DAEMON), pod("c", CRITICAL), pod("d", CRITICAL, **DAEMON)]
-    for start in range(4):
-        assert drain(tiers[start:][::-1]).evict == [tiers[start]]
-    ending = pod("a", deletionTimestamp=ago(59))
-    assert (drain([ending, tiers[1]]).evict, drain([ending]).remaining) == ([], [ending])
-
-
-def test_static_tolerating_and_stuck_pods_do_not_hold_a_drain():
-    pods = [
-        pod(ownerReferences=[{"kind": "Node"}]),
-        pod(spec={"tolerations": [{"key": "karpenter.sh/disrupted", "operator": "Exists"}]}),
-        pod(deletionTimestamp=ago(61)),
-    ]
-    assert drain(pods).remaining == []
-
-
-def test_near_the_deadline_a_pod_is_deleted_whatever_protects_it():
-    held = pod(spec=CRITICAL, annotations={KEEP: "true"})
-    assert (drain([held], 31).delete, drain([held], 31).evict) == ([], [])
-    assert drain([held], 31).recheck == NOW + timedelta(seconds=1)
-    assert drain([held], 20).delete == [(held, 20)]
-    assert drain([held], -5).delete == [(held, 1)]
-    assert drain([pod(deletionTimestamp=ago(-20))], 20).delete == []
-
-
-@pytest.mark.parametrize("deadline", [None, 20, -5])
-def test_a_paused_pod_holds_the_drain_and_is_neither_evicted_nor_deleted(deadline):
-    paused = pod(annotations={"reconciler.internal/paused": "true"})
-    plan = drain([paused], deadline)
-    assert (plan.remaining, plan.evict, plan.delete) == ([paused], [], [])
-    assert Guards([]).obstacle([paused], NOW).message == "pod x/p has reconciler.internal/paused"
-
-
-@pytest.mark.parametrize(
-    ("subject", "pdbs", "reason"),
-    [
-        *((pod(annotations={KEEP: value}), [], "DoNotDisrupt") for value in ("true", "11m")),
-        *((pod(annotations={KEEP: value}), [], None) for value in ("9m", "0s", "-1h", "yes")),
-        (pod(), [pdb()], "PodDisruptionBudget"),
-        (pod(), [pdb("a", 1), pdb("b", 1)], "PodDisruptionBudget"),
-        (pod(), [pdb(allowed=1)], None),
-        (
-            pod(),
-            [pdb(namespace="y"), pdb(selector=None), pdb(selector={"matchLabels": {"a": "b"}})],
-            None,
-        ),
-        (pod(ready=False), [pdb()], "PodDisruptionBudget"),
-        (pod(ready=False), [pdb(unhealthyPodEvictionPolicy="AlwaysAllow")], None),
-        (pod(ownerReferences=[{"kind": "Node"}]), [pdb()], None),
-    ],
-)
-def test_what_keeps_a_pod(subject, pdbs, reason):
-    obstacle = Guards(pdbs).obstacle([subject], NOW)
-    assert (obstacle and obstacle.reason) == reason
 
 
 STARTUP = {"key": "cni", "effect": "NoSchedule"}
-JOINING = claim(spec={"startupTaints": [STARTUP], "resources": {"requests": {"gpu": 1, "none": 0}}})
-
-
-@pytest.mark.parametrize(
-    ("subject", "reason"),
-    [
-        (None, "NodeNotFound"),
-        (node(ready=False, taints=[STARTUP]), "NodeNotReady"),
-        (node(taints=[keys.UNREGISTERED, STARTUP | {"value": "x"}]), "StartupTaintsExist"),
-        (node(taints=[keys.UNREGISTERED]), "KnownEphemeralTaintsExist"),
-        (
-            node(taints=[{"key": "readiness.k8s.io/x", "effect": "NoExecute"}]),
-            "KnownEphemeralTaintsExist",
-        ),
-        (node(allocatable={"gpu": "0"}), "ResourceNotRegistered"),
-        (node(allocatable={"gpu": "1"}, taints=[STARTUP | {"effect": "NoExecute"}]), "Initialized"),
-    ],
-)
-def test_initialisation(subject, reason):
-    assert joining.initialization(JOINING, subject).reason == reason
-
-
-def test_registration_syncs_taints_once_and_keeps_those_of_others():
-    theirs = {"key": "theirs", "effect": "NoExecute", "timeAdded": ago(1)}
-
-    def taints(**meta):
-        patch = joining.registration(JOINING, node(taints=[keys.UNREGISTERED, theirs], **meta))
-        return patch and list(patch["spec"]["taints"])
-
-    assert taints() == [theirs, STARTUP]
-    assert taints(labels={keys.DO_NOT_SYNC_TAINTS: "true"}) == [theirs]
-    assert taints(labels={keys.REGISTERED: "true"}, finalizers=[keys.FINALIZER]) is None
-
-
-def term(key, operator, *values):
-    return {"requirements": [{"key": key, "operator": operator, "values": values}]}
 
 
 @pytest.mark.parametrize(
@@ -193,11 +80,10 @@ def test_a_claim_meets_its_pools_custom_requirements_and_its_server_name_is_vali
     long = msgspec.structs.replace(
         subject, metadata=msgspec.structs.replace(subject.metadata, name="p" * 63)
     )
-    assert len("karpenter-" + failures.attempt_name(long, "uid", 0)) == 63
+    assert len("karpenter-" + successors.attempt_name(long, "uid", 0)) == 63
     assert placement.group_name("prod") == "karpenter-6754af9632a2745e"
 
 
-FOUND = Drift("NetworkDrift", "")
 DELETING = {"deletionTimestamp": ago(1)}
 
 
@@ -220,28 +106,6 @@ def surge(revision="1/1/1", drift=None, seen_running=True, **fields):
     return attrs.evolve(member, drift=drift, seen_running=seen_running)
 
 
-def plan_for(members, subject, **more):
-    usual = {"node_class": node_class(), "catalogue": CATALOGUE, "now": NOW}
-    return decisions.decide(Snapshot(pool=subject, members=members, **usual | more))
-
-
-ACTIONS = {
-    "ScaledDown": "Remove",
-    "Replacing": "Begin",
-    "Replaced": "Finish",
-    "ReplacementCalledOff": "CallOff",
-}
-
-
-def actions(plan):
-    """What a plan does to claims, told by the Event that ends each group of steps."""
-    return [
-        "Add" if step.reason == "ScaleUp" else (ACTIONS[step.event.reason], step.event.object.name)
-        for step in plan.steps
-        if step.reason == "ScaleUp" or (step.event and step.event.reason in ACTIONS)
-    ]
-
-
 def decide(members, subject, **more):
     plan = plan_for(members, subject, **more)
     about_claims = [each for each in plan.findings if each.object.resource.kind == "NodeClaim"]
@@ -260,7 +124,7 @@ def static(replicas, nodes="1", **more):
 BEGIN_A = ([("Begin", "a")], {})
 WINDOW = [{"nodes": "0", "schedule": "0 8 * * *", "duration": "10h"}]
 TERMINATING = fine("b", conditions=[*JOINED, "InstanceTerminating"], **DELETING)
-JOB = [pod(annotations={KEEP: "true"})]
+JOB = [pod(annotations={KEEP: "true"}, ownerReferences=[wire.owned_by("Job", "j")])]
 
 
 @pytest.mark.parametrize(
@@ -296,18 +160,6 @@ JOB = [pod(annotations={KEEP: "true"})]
 )
 def test_the_plan_for_a_pool(members, subject, expected):
     assert decide(members, subject) == expected
-
-
-def test_scaling_down_takes_the_cheapest_first():
-    members = [
-        fine("1-unlaunched", conditions=[]),
-        fine("2-empty", pods=[pod(**DAEMON)]),
-        old("3-drifted", pods=[pod(), pod(), pod()]),
-        fine("4-light", pods=[pod()]),
-        fine("5-heavy", pods=[pod(), pod()]),
-        old("6-protected", pods=JOB),
-    ]
-    assert decide(members[::-1], static(0))[0] == [("Remove", m.claim.name) for m in members]
 
 
 @pytest.mark.parametrize(

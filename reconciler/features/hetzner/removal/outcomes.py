@@ -1,0 +1,66 @@
+"""What a stage of a pool's decision returns."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import attrs
+
+from reconciler.kube.objects import Ref
+from reconciler.loop.findings import Finding, State
+from reconciler.loop.steps import Step
+
+CANNOT_READ = "CannotRead"
+LOOK_AGAIN = timedelta(seconds=10)
+"""For a blocker that rests on objects that we read but do not watch."""
+
+
+@attrs.frozen
+class Blocker:
+    state: State
+    reason: str
+    message: str
+    advice: str = ""
+
+    def finding(self, ref: Ref, since: datetime | None = None) -> Finding:
+        return Finding(ref, self.state, self.reason, self.message, advice=self.advice, since=since)
+
+
+def cannot_read(why: str) -> Blocker:
+    advice = "run `reconciler check`, and apply this version's RBAC if a right is missing"
+    return Blocker(State.UNKNOWN, CANNOT_READ, why, advice)
+
+
+class Failure(NamedTuple):
+    """A new node that counts against its revision."""
+
+    claim: str
+    why: str
+    pauses: bool = False
+    """At once, and not only as the third in a row."""
+    of_gate: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class Outcome:
+    steps: Sequence[Step] = ()
+    findings: Sequence[Finding] = ()
+    blockers: Mapping[str, Blocker] = attrs.field(factory=dict)
+    """What each claim waits for, by its name."""
+    failures: Sequence[Failure] = ()
+    moments: Sequence[datetime | None] = ()
+    """When time alone changes something."""
+    moving: bool = False
+    """Whether a node has just got, or is using, its turn."""
+
+
+def combined(outcomes: Iterable[Outcome]) -> Outcome:
+    every = list(outcomes)
+    return Outcome(
+        steps=[step for each in every for step in each.steps],
+        findings=[finding for each in every for finding in each.findings],
+        blockers={name: why for each in every for name, why in each.blockers.items()},
+        failures=[failure for each in every for failure in each.failures],
+        moments=[moment for each in every for moment in each.moments],
+        moving=any(each.moving for each in every),
+    )
