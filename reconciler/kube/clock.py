@@ -1,34 +1,29 @@
 """The API server's clock. Deadlines in the cluster are set by it, and ours may be minutes off."""
 
-import time
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
 
-from reconciler.kube import objects
+from reconciler.kube.objects import now
 
-# A `Date` drops the fraction of its second, and takes a moment to arrive.
-_LAG_SECONDS = 2
+# A `Date` drops the fraction of its second and takes a moment to arrive, so it shows no less.
+_LEAST_SKEW = timedelta(seconds=3)
 
 
 class ServerClock:
-    """Follows the `Date` of the server's replies. It can be a little behind, but is not ahead."""
+    """Our own clock, corrected if the `Date` of the server's last reply showed it to be off."""
 
     def __init__(self) -> None:
         self._date = ""
-        self._offset: float | None = None
+        self._skew = timedelta()
 
     def observe(self, date: str) -> None:
         if date == self._date:
             return
         self._date = date
-        with suppress(ValueError):
-            offset = parsedate_to_datetime(date).timestamp() - time.monotonic()
-            if self._offset is None or not 0 < self._offset - offset < _LAG_SECONDS:
-                self._offset = offset
+        with suppress(ValueError, TypeError):
+            skew = parsedate_to_datetime(date) - now()
+            self._skew = skew if abs(skew) >= _LEAST_SKEW else timedelta()
 
     def now(self) -> datetime:
-        """The server's time, or ours until it has sent one."""
-        if self._offset is None:
-            return objects.now()
-        return datetime.fromtimestamp(time.monotonic() + self._offset, UTC)
+        return now() + self._skew
