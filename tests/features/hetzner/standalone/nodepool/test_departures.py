@@ -110,7 +110,7 @@ def test_a_pool_whose_nodes_have_all_drifted_can_shrink_and_one_that_cannot_stil
     both = [member("a", web("p")), member("b", web("q"))]
     guarded = planned(both, workers(1), guards=Guards([pdb(namespace="app")]))
     assert (actions(guarded), said(guarded)["a", "PodDisruptionBudget"].state) == ([], "held")
-    assert begun(planned([old("a", web())], workers(0))) == ["a"]
+    assert begun(planned([old("a", web())], workers(0, "1"))) == ["a"]
 
 
 @pytest.mark.parametrize(
