@@ -98,14 +98,17 @@ async def settled(kube, namespace, apps, must_run=()):
 
 
 async def at_last(kube, namespace, apps, must_run):
-    """As `settled`, once a fresh attempt at each Pending pod places none."""
-    before, found = None, await settled(kube, namespace, apps, must_run)
+    """As `settled`, once a fresh attempt at each Pending pod places none.
+
+    The scheduler makes one by itself only after five minutes, if it has missed what freed a pod.
+    """
+    before, found = None, await settled(kube, namespace, apps)
     while found != before:
         for pod in await kube.list("Pod", namespace):
             if app_of(pod) in apps and not node_of(pod):
                 await kube.delete("Pod", pod["metadata"]["name"], namespace, grace=0)
-        before, found = found, await settled(kube, namespace, apps, must_run)
-    return found
+        before, found = found, await settled(kube, namespace, apps)
+    return await settled(kube, namespace, apps, must_run)
 
 
 async def fill(kube, scenario):
