@@ -172,14 +172,14 @@ def _judge(
     server: Server | CloudError | None,
     current: bool,
 ) -> Assessment:
-    seen = None if isinstance(server, CloudError) else server
-    answers = checks.examine(attrs.evolve(case, server=seen), skipped)
-    trusted = current and seen is not None and seen.status == "running"
+    found = None if isinstance(server, CloudError) else server
+    answers = checks.examine(attrs.evolve(case, server=found), skipped)
+    trusted = current and found is not None and found.status == "running"
     doubt = None
     if current and server is None:
         doubt = f"{case.claim.status.provider_id} is not among the servers with our cluster label"
-    elif current and seen and not trusted and case.claim.has(views.REGISTERED):
-        doubt = f"its server is {seen.status}, and only a running one can be found drifted"
+    elif current and found and not trusted and case.claim.has(views.REGISTERED):
+        doubt = f"its server is {found.status}, and only a running one can be found drifted"
     return Assessment(checks.conclude(answers, recorded, trusted=trusted), answers, trusted, doubt)
 
 

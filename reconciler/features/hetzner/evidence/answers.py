@@ -54,8 +54,8 @@ class Basis:
     def includes(self, node_class: NodeClass | None, claim: Claim | None = None) -> bool:
         if claim and self.claims.get(claim.uid) != _state(claim):
             return False
-        seen = self.generations
-        return not node_class or seen.get(node_class.uid, -1) >= node_class.metadata.generation
+        known = self.generations
+        return not node_class or known.get(node_class.uid, -1) >= node_class.metadata.generation
 
 
 class Evidence:
@@ -220,7 +220,7 @@ class Evidence:
             question,
             ask,
             keep_for=keep_for,
-            recent=lambda seen: not fresh and seen.includes(node_class, claim),
+            recent=lambda basis: not fresh and basis.includes(node_class, claim),
         )
         self._expires = min(self._expires, answer.expires)
         if isinstance(answer.value, CloudError):
