@@ -331,12 +331,13 @@ class Simulation:
 
     async def calm_down(self):
         """With no more faults, until a whole round changes nothing."""
+        roomy = {"capacitySpec": {"poolMax": 100}, "template": builders.template()}
         while self._restoring:
             self.restore_next()
         for name in POOLS:
             if name not in self.objects["Pool"]:
                 self.add_pool(name)
-            self.edit("Pool", name, {"spec": {"capacitySpec": {"poolMax": 100}}})
+            self.edit("Pool", name, {"spec": roomy})
         for _ in range(100):
             before = copy.deepcopy([self.objects["Pod"], self.objects["BatchSandbox"]])
             for key in self._keys():

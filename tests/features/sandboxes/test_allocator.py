@@ -186,6 +186,14 @@ def test_the_mark_decides_between_two_records_that_name_one_pod():
     assert ledger(pool(), pod(labels={MARK: newer.uid}), older, newer).user(pod().key) is newer
 
 
+def test_an_erased_record_gets_its_pod_back_before_the_store_shows_the_mark():
+    books = ledger(pool(), pod(), sandbox(record={"pods": ["p"]}), sandbox("waits"))
+    erased = sandbox(metadata={"resourceVersion": "2"})
+    books.see_sandbox(erased.key, erased)
+    assert books.offer(A) == []
+    assert books.take(erased) == ["p"]
+
+
 def test_a_pod_of_an_earlier_pool_of_that_name_is_not_offered():
     assert ledger(pool(metadata={"uid": "new"}), pod(), sandbox()).offer(A) == []
 

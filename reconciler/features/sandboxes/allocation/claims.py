@@ -29,6 +29,8 @@ class Claim:
     holds: dict[str, bool] = attrs.field(factory=dict)
     offered: dict[str, None] = attrs.field(factory=dict)
     sent: dict[str, None] = attrs.field(factory=dict)
+    dropped: set[str] = attrs.field(factory=set)
+    """Pods in use that we saw its record lose. The store may not show their marks yet."""
     pool: Key | None = None
     short: int = 0
     """What it needs beyond its offers."""

@@ -370,17 +370,18 @@ class Ledger:
                 self._unsettled.add(key)
 
     def _dropped_from_record(self, claim: Claim) -> list[str]:
-        """The pods with its mark that its record has lost, as to `kubectl replace`."""
-        sandbox = claim.sandbox
+        """The pods that it has not given back and its record has lost, as to `kubectl replace`."""
+        sandbox, taken = claim.sandbox, (self._holders, self._reserved, self._deleting)
         if sandbox.deleting or binding.detaching(sandbox):
+            claim.dropped.clear()
             return []
-        taken = (self._holders, self._reserved, self._deleting)
-        return sorted(
+        marked = self._marked.get(sandbox.uid, {})
+        return [
             name
-            for name, pod in self._marked.get(sandbox.uid, {}).items()
-            if name not in claim.holds and claim.record.in_use(name)
-            if pod.namespace == sandbox.namespace and not any(pod.key in each for each in taken)
-        )
+            for name in sorted((marked.keys() | claim.dropped) - claim.holds.keys())
+            if (pod := self.pool_pod(sandbox.sibling(name))) and not pod.deleting
+            if claim.record.in_use(name) and not any(pod.key in each for each in taken)
+        ]
 
     def _offer(self, claim: Claim, names: list[str]) -> None:
         for name in names:
@@ -398,6 +399,10 @@ class Ledger:
             here = (pod for pod in self._pods.values() if pod.namespace == sandbox.namespace)
             meant = [p.name for p in here if p.status.ip in ips or p.name in found.mentioned]
             holds |= dict.fromkeys([*claim.holds, *claim.sent, *meant], False)
+        if not claim.record.error:
+            left = (name for name, back in claim.holds.items() if not (back or name in holds))
+            claim.dropped.update(n for n in left if self._holders[sandbox.sibling(n)] == [claim])
+        claim.dropped = {n for n in claim.dropped if n not in holds and found.in_use(n)}
         self._hold(claim, holds, clean=frozenset() if claim.record.error else found.released)
         claim.record = found
 
