@@ -1,40 +1,43 @@
 """One pass over a sandbox. From a warm Pool it writes the record, the status and the endpoints."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 import attrs
 
-from reconciler.features.sandboxes import templates, unsupported, views
+from reconciler.features.sandboxes import unsupported, views
 from reconciler.features.sandboxes.allocation import record
 from reconciler.features.sandboxes.reporting import invalid
-from reconciler.features.sandboxes.sandbox import crashes, findings, losses, pause, status
+from reconciler.features.sandboxes.sandbox import (
+    crashes,
+    findings,
+    losses,
+    pause,
+    pause_steps,
+    replicas,
+    status,
+    warnings,
+)
 from reconciler.features.sandboxes.sandbox.pause import Action, PauseInputs
 from reconciler.features.sandboxes.sandbox.snapshot import Snapshot
 from reconciler.features.sandboxes.sandbox.status import TaskReport, Transition
 from reconciler.features.sandboxes.sandbox.steps import (
     Allocate,
     AssignPool,
-    CreateReplica,
-    Detach,
     FollowTasks,
     WriteRecord,
 )
 from reconciler.features.sandboxes.tasks.executors import ExecutorState
 from reconciler.features.sandboxes.tasks.results import TaskState
-from reconciler.features.sandboxes.views import Phase, SandboxSnapshot, compact
-from reconciler.kube import conditions, errors
+from reconciler.features.sandboxes.views import Phase, compact
 from reconciler.kube.conditions import Condition
 from reconciler.kube.events import Event, warning
-from reconciler.kube.kinds import PODS
-from reconciler.kube.objects import JSON, Ref
-from reconciler.loop.findings import Effect, Finding, State, paused
-from reconciler.loop.plan import MAX_STEPS, Plan, Retry
-from reconciler.loop.steps import Create, Delete, Step, Update, UpdateStatus
+from reconciler.kube.objects import JSON
+from reconciler.loop.findings import Effect, State, paused
+from reconciler.loop.plan import Plan
+from reconciler.loop.steps import Delete, Step, Update, UpdateStatus
 from reconciler.words import counted, quoted, some
 
 _ASSIGN_SECONDS = 5
-# Somebody else's pod may have the name of one of ours, and no store would show that it has gone.
-_CREATE_RETRY = Retry(1, 300)
 
 
 def decide(snapshot: Snapshot) -> Plan:
@@ -57,7 +60,9 @@ def decide(snapshot: Snapshot) -> Plan:
     plan = Plan(steps=[first]) if first else _run(snapshot, runs)
     crashed = list(crashes.since_allocation(sandbox, snapshot.pods))
     said += findings.of_crashes(snapshot, crashed)
-    warnings = [] if first else [*_warnings(snapshot), *_crash_warnings(snapshot, crashed)]
+    warned = (
+        [] if first else [*warnings.of_state(snapshot), *warnings.of_crashes(snapshot, crashed)]
+    )
     return attrs.evolve(
         plan,
         subjects=[sandbox],
@@ -67,7 +72,7 @@ def decide(snapshot: Snapshot) -> Plan:
             *findings.of_supply(snapshot),
             *plan.findings,
         ],
-        events=[*_rejection(snapshot), *warnings, *plan.events],
+        events=[*warnings.of_rejection(snapshot), *warned, *plan.events],
         recheck=_ASSIGN_SECONDS if snapshot.needs_a_pool_chosen else plan.recheck,
     )
 
@@ -93,50 +98,6 @@ def _unreadable(snapshot: Snapshot) -> Plan:
         message="its unreadable record is rewritten, so that its pods can be recycled",
     )
     return Plan(subjects=[sandbox], steps=[rewrite], events=events)
-
-
-def _rejection(snapshot: Snapshot) -> list[Event]:
-    """The Warning for a rejected `poolRef`, said again if the edit is undone and repeated."""
-    sandbox, rejection = snapshot.sandbox, snapshot.rejection
-    stored = rejection and conditions.find(sandbox.conditions, status.REF_REJECTED)
-    if not rejection or (stored and stored.get("message") == rejection):
-        return []
-    occasion = str(sandbox.metadata.generation)
-    return [warning(sandbox, status.REF_REJECTED, rejection, occasion=occasion)]
-
-
-def _warnings(snapshot: Snapshot) -> list[Event]:
-    said = [("InvalidSpec", problem) for problem in snapshot.problems]
-    said += [("InvalidAllocation", snapshot.conflict), ("PoolNotFound", snapshot.missing_pool)]
-    if snapshot.lost and snapshot.pooled:
-        said.append(("PodLost", f"Deleted while in use: {some(snapshot.lost)}"))
-    if snapshot.choice and not snapshot.choice.full:
-        said.append(("FailedPoolAssign", snapshot.choice.why_not))
-    sandbox = snapshot.sandbox
-    return [warning(sandbox, reason, message) for reason, message in said if message] + [
-        warning(sandbox, losses.REPLACED, message, occasion=pod.uid)
-        for pod, message in losses.replacements(snapshot)
-    ]
-
-
-def _crash_warnings(snapshot: Snapshot, crashed: Sequence[crashes.Crash]) -> list[Event]:
-    return [
-        warning(snapshot.sandbox, crashes.RESTARTED, message, occasion=f"{pod.uid}/{pod.restarts}")
-        for pod, message in crashed
-    ]
-
-
-def _task_warnings(
-    snapshot: Snapshot, runs: Sequence[ExecutorState], report: TaskReport
-) -> list[Event]:
-    """Warn of a sandbox that would be running by now, if only an executor took its task."""
-    if report.accepted or snapshot.sandbox.phase not in (Phase.PENDING, Phase.RESUMING):
-        return []
-    for run in runs:
-        if run.refusal and (pod := run.request.pod).ready:
-            message = f"Pod {pod.name} is ready, but its executor takes no task: {run.refusal}"
-            return [warning(snapshot.sandbox, "TaskNotAccepted", message, occasion=pod.uid)]
-    return []
 
 
 def _assign(snapshot: Snapshot) -> Step | None:
@@ -222,7 +183,7 @@ def _follow(snapshot: Snapshot, runs: Sequence[ExecutorState]) -> list[Step]:
 
 
 def _run(snapshot: Snapshot, runs: Sequence[ExecutorState]) -> Plan:
-    pods = _template_pods(snapshot) if snapshot.runs_template else Plan()
+    pods = replicas.from_template(snapshot) if snapshot.runs_template else Plan()
     report = snapshot.task_report(runs)
     rest = _advance(snapshot, runs, report)
     # Their first answers wake us; a status before that would be a guess.
@@ -232,53 +193,10 @@ def _run(snapshot: Snapshot, runs: Sequence[ExecutorState]) -> Plan:
     return Plan(
         steps=[*_follow(snapshot, runs), *pods.steps, *(() if unasked else rest.steps)],
         findings=[*pods.findings, *waits, *rest.findings],
-        events=[*_task_warnings(snapshot, runs, report), *rest.events],
+        events=[*warnings.of_tasks(snapshot, runs, report), *rest.events],
         recheck=rest.recheck,
         retry=pods.retry or rest.retry,
     )
-
-
-def _template_pods(snapshot: Snapshot) -> Plan:
-    plan = _create_pods(snapshot, "made from its template", losses.replaced_replicas(snapshot))
-    if not snapshot.leaves_pool:
-        return plan
-    steps = () if snapshot.sandbox.spec.pool_ref else plan.steps
-    return Plan(findings=[s.finding(State.WAITING, "its pool pods have gone back") for s in steps])
-
-
-def _create_pods(snapshot: Snapshot, message: str, replaced: Container[int] = ()) -> Plan:
-    sandbox, advice = (
-        snapshot.sandbox,
-        "if it does not appear, see the sandbox's FailedCreate Events",
-    )
-    steps = [
-        CreateReplica(
-            target=Ref(PODS, sandbox.sibling(templates.replica_name(sandbox, index))),
-            sandbox=sandbox,
-            index=index,
-            replacement=index in replaced,
-            reason="PodMissing",
-            message=message,
-            advice=advice,
-            after=(),
-            tolerate=(errors.AlreadyExists,),
-        )
-        for index in snapshot.creatable
-    ]
-    replicas, found = sandbox.spec.replicas, []
-    for index, pod in snapshot.slots.items():
-        if pod.deleting and index < replicas:
-            found.append(
-                Finding(pod.ref, State.WAITING, "PodMissing", message, Effect.CREATE, advice)
-            )
-    if (more := replicas - sum(index < replicas for index in snapshot.slots) - len(steps)) > 0:
-        # A pod of an earlier sandbox of this name wakes us when it has gone.
-        state = State.PENDING if len(steps) == MAX_STEPS else State.WAITING
-        others = Ref(PODS, sandbox.sibling(f"{sandbox.name}-*"))
-        found.append(
-            Finding(others, state, "PodMissing", message, Effect.CREATE, advice, count=more)
-        )
-    return Plan(steps=steps, findings=found, retry=_CREATE_RETRY if steps else None)
 
 
 def _advance(snapshot: Snapshot, runs: Sequence[ExecutorState], report: TaskReport) -> Plan:
@@ -305,7 +223,7 @@ def _advance(snapshot: Snapshot, runs: Sequence[ExecutorState], report: TaskRepo
     action, transition = pause.decide(sandbox, inputs)
     if action is Action.DETACH and snapshot.pooled and not snapshot.pods:
         action, transition = pause.pod_not_found()
-    plan = _pause_steps(snapshot, action, runs)
+    plan = pause_steps.of(snapshot, action, runs)
     said = [*plan.findings, *findings.of_pause(snapshot, transition)]
     if snapshot.pause_snapshot and snapshot.pause_snapshot.paused:
         said.append(paused(snapshot.pause_snapshot))
@@ -353,77 +271,6 @@ def _notes(snapshot: Snapshot) -> list[Condition]:
     if full:
         notes.append(status.condition(status.ALLOCATION_PENDING, "PoolCapacityExhausted", full))
     return notes
-
-
-def _pause_steps(snapshot: Snapshot, action: Action, runs: Sequence[ExecutorState]) -> Plan:
-    sandbox, saved = snapshot.sandbox, snapshot.pause_snapshot
-    steps: list[Step] = []
-    match action:
-        case Action.DELETE_SNAPSHOT if saved and not saved.deleting:
-            reason, message = "Resuming", "its sandbox runs again"
-            if pause.request(sandbox):
-                reason, message = "Pausing", "makes way for a new snapshot"
-            steps = [Delete(target=saved, reason=reason, message=message, after=())]
-        case Action.ADOPT_SNAPSHOT if saved:
-            owned = {"metadata": {"ownerReferences": [sandbox.as_owner(controller=True)]}}
-            message = f"gets BatchSandbox {sandbox.name} as its owner again"
-            steps = [
-                Update(target=saved, changes=owned, reason="Ownerless", message=message, after=())
-            ]
-        case Action.TAKE_SNAPSHOT if all(run.over for run in runs):
-            body = pause.snapshot_body(sandbox)
-            steps = [
-                Create(
-                    view=SandboxSnapshot,
-                    body=body,
-                    reason="Pausing",
-                    message="saves its pod",
-                    after=(),
-                )
-            ]
-        case Action.DELETE_PODS:
-            message = f"BatchSandbox {sandbox.name} pauses"
-            if sandbox.phase == Phase.FAILED:
-                message = "it failed, and the resume starts anew"
-            steps = [
-                Delete(target=pod, reason="Released", message=message, after=())
-                for pod in snapshot.pods
-                if not pod.deleting
-            ]
-        case Action.DETACH:
-            pod = snapshot.pods[0] if snapshot.pooled else None
-            steps = [
-                Detach(
-                    target=sandbox, pod=pod, reason="Pausing", message="leaves its Pool", after=()
-                )
-            ]
-        case Action.RESTORE if saved:
-            return _restore(snapshot, saved)
-    return Plan(steps=steps)
-
-
-def _restore(snapshot: Snapshot, saved: SandboxSnapshot) -> Plan:
-    sandbox = snapshot.sandbox
-    if problem := snapshot.template_problem:
-        return Plan(
-            findings=[invalid(sandbox.ref, problem)],
-            events=[warning(sandbox, "InvalidSpec", problem)],
-        )
-    changes = pause.restore(sandbox, saved, snapshot.settings.resume_pull_secret)
-    if not changes:
-        return _create_pods(snapshot, "made from the snapshot")
-    message = "its template gets the snapshot's images"
-    return Plan(
-        steps=[
-            Update(
-                target=sandbox,
-                changes={"spec": changes},
-                reason="Resuming",
-                message=message,
-                after=(),
-            )
-        ]
-    )
 
 
 def _release(
