@@ -13,7 +13,7 @@ from typing import Any, Self
 from fakes.cluster.kube import Kube, Object
 from fakes.hetzner.api import FakeHetzner
 from fakes.hetzner.machines import Machines, capacity
-from fakes.hetzner.resources import Server
+from fakes.hetzner.resources import Image, Server
 from fakes.kubelet import Kubelet
 from fakes.kubelet.statuses import timestamp
 
@@ -112,6 +112,11 @@ class Fleet:
         }
         await self.kube.patch("HCloudNodeClass", "default", {"status": status}, None, "status")
 
+    def publish(self, description: str, **fields: Any) -> Image:
+        """A snapshot for both architectures, as one provider needs. Returns that for x86."""
+        self.project.add_image(description, architecture="arm", **fields)
+        return self.project.add_image(description, **fields)
+
     def runs_image(self, pod: Object, image: int) -> bool:
         """Whether the pod's node booted from it; with `hold_starts`, an image that breaks pods."""
         node = pod["spec"].get("nodeName")
@@ -135,9 +140,11 @@ class Fleet:
         provider_id = f"hcloud://{server.id}"
         if node:
             joined = {"karpenter.sh/registered": "true", "karpenter.sh/initialized": "true"}
+            # The cloud controller manager and the CSI driver add these.
+            places = ("topology.kubernetes.io/region", "csi.hetzner.cloud/location")
             await self.kubelet.add_node(
                 server.name,
-                labels=labels | joined,
+                labels=labels | joined | dict.fromkeys(places, server.location),
                 provider_id=provider_id,
                 capacity=capacity(server),
             )

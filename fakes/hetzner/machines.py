@@ -9,7 +9,7 @@ import aiohttp
 from fakes.cluster.kube import tolerating
 from fakes.cluster.nodes.kubelets import Kubelets
 from fakes.hetzner.project import Project
-from fakes.hetzner.resources import Server
+from fakes.hetzner.resources import DATACENTERS, Server
 from fakes.kubelet import Kubelet
 
 UNREGISTERED = {"key": "karpenter.sh/unregistered", "effect": "NoExecute"}
@@ -61,6 +61,11 @@ class Machines:
         with tolerating(404, 409):
             await self._kubelet.add_node(
                 server.name,
+                labels={
+                    "topology.kubernetes.io/zone": DATACENTERS[server.location],
+                    "topology.kubernetes.io/region": server.location,
+                    "node.kubernetes.io/instance-type": server.type.name,
+                },
                 provider_id=f"hcloud://{server.id}",
                 taints=[UNREGISTERED],
                 capacity=capacity(server),

@@ -116,6 +116,8 @@ class Project:
         image = _named("image", body, self.images)
         if image.architecture != kind.architecture or image.status != "available":
             raise invalid("image", "not available for the architecture of the server type")
+        if image.disk_size > kind.disk:
+            raise invalid("image", "its disk is bigger than that of the server type")
         place = body.get("location", "nbg1")
         if place not in LOCATIONS:
             raise invalid("location", "unknown location")

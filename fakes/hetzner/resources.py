@@ -12,6 +12,7 @@ import attrs
 Json = dict[str, Any]
 
 LOCATIONS = {"fsn1": "Falkenstein", "nbg1": "Nuremberg", "hel1": "Helsinki"}
+DATACENTERS = {"fsn1": "fsn1-dc14", "nbg1": "nbg1-dc3", "hel1": "hel1-dc2"}
 
 
 def stamp(seconds: float) -> str:
@@ -120,6 +121,7 @@ class Image:
     status: str = "available"
     name: str | None = None
     deprecated: bool = False
+    disk_size: int = 40
     joins: bool = True
     """Whether a server booted from it ever becomes a Node."""
 
@@ -139,7 +141,7 @@ class Image:
             "deprecation": since and {"announced": since, "unavailable_after": since},
             "bound_to": None,
             "created_from": None,
-            "disk_size": 40,
+            "disk_size": self.disk_size,
             "image_size": 0.5,
             "os_flavor": "unknown",
             "os_version": None,

@@ -9,8 +9,11 @@ spec:
   imageSelector:
     family: talos
     version: v1.9.5
+  # Without a public IPv4 address, nodes reach IPv4-only hosts, such as many registries, only
+  # through a NAT gateway that you run in the network. Set this to true if you have none.
   enablePublicIPv4: false
-  # What makes a server join the cluster, such as a Talos machine configuration.
+  # What makes a server join the cluster, such as a Talos machine configuration. Have the kubelet
+  # register with the taint karpenter.sh/unregistered:NoExecute.
   userDataSecretRef:
     namespace: reconciler-system
     name: worker-config

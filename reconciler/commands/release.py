@@ -10,7 +10,7 @@ from reconciler.kube import errors
 from reconciler.kube.client import Client, unguarded
 from reconciler.kube.objects import Key, now
 from reconciler.loop.feature import Mark
-from reconciler.loop.lease import Lease
+from reconciler.loop.lease import NODE_LEASES, Lease
 from reconciler.settings import ServiceSettings, Target, read
 from reconciler.wiring import connect
 from reconciler.words import some
@@ -48,7 +48,7 @@ async def _new_leaders(api: Client, own: Key, names: Collection[str]) -> list[st
 def _stake(lease: Lease, names: Collection[str], detach: bool) -> str:
     if running := [name for name in lease.features if name in names]:
         return f"runs {', '.join(running)}, so it would put the marks back"
-    for name in names if detach and not lease.features else ():
+    for name in names if detach and not lease.features and lease.namespace != NODE_LEASES else ():
         if fnmatchcase(lease.name, features.load(name).upstream_leases):
             return f"needs the finalizers that --detach would remove for {name}"
     return ""
@@ -58,6 +58,16 @@ async def _find(api: Client, name: str, *, detach: bool) -> list[Mark]:
     feature = features.load(name)
     marks = list(await feature.marks(api))
     return [*(mark for mark in marks if mark.undo), *await feature.ties(api)] if detach else marks
+
+
+async def _may_hand_over(api: Client, name: str, *, insist: bool) -> bool:
+    cautions = list(await features.load(name).cautions(api))
+    for each in cautions:
+        output.warn(each.message)
+    if insist or not any(each.grave for each in cautions):
+        return True
+    output.warn(f"Nothing of {name} was removed. Mend what would not end, or use --force.")
+    return False
 
 
 async def _release(api: Client, name: str, *, dry_run: bool, detach: bool) -> bool:
@@ -120,6 +130,9 @@ async def run(
             return 1
         for name in names:
             try:
+                if not detach and not await _may_hand_over(api, name, insist=force or dry_run):
+                    clean = False
+                    continue
                 clean &= await _release(api, name, dry_run=dry_run, detach=detach)
             except errors.Failure as error:
                 output.warn(f"{name}: unknown what is left: {error}")

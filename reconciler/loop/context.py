@@ -118,9 +118,9 @@ class Context:
         self.controllers.append(controller)
         return controller
 
-    def rival(self, lease: Key) -> Rival:
+    def rival(self, lease: Key, ignored: Sequence[Key] = ()) -> Rival:
         """Stop all of this feature's controllers while `lease` is held or cannot be read."""
-        rival = Rival(self.api, lease, self.informers.changed, self._relist)
+        rival = Rival(self.api, lease, self.informers.changed, self._relist, ignored)
         self.rivals.append(rival)
         for controller in self.controllers:
             controller.needs(rival)

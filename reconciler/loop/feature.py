@@ -50,6 +50,15 @@ class Mark:
 
 
 @attrs.frozen
+class Caution:
+    """Something that the controller which takes over from us would read differently."""
+
+    message: str
+    grave: bool = False
+    """It would do harm, so `release` needs `--force`."""
+
+
+@attrs.frozen
 class Check:
     subject: str
     result: Literal["ok", "warning", "failed", "unknown"]
@@ -120,6 +129,11 @@ class Feature(abc.ABC, Generic[S]):
     @classmethod
     async def ties(cls, api: Client) -> Iterable[Mark]:
         """For `release --detach`: the finalizers and owner references that a successor needs."""
+        return ()
+
+    @classmethod
+    async def cautions(cls, api: Client) -> Iterable[Caution]:
+        """For `release` without `--detach`: what will change under the successor."""
         return ()
 
     async def check(self) -> Iterable[Check]:

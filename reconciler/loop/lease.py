@@ -11,6 +11,8 @@ from reconciler.kube.objects import PREFIX, Object, View
 VERSION = PREFIX + "version"
 FEATURES = PREFIX + "features"
 SCOPE = PREFIX + "scope"
+NODE_LEASES = "kube-node-lease"
+"""The namespace in which each kubelet holds a Lease that is named after its Node."""
 
 
 class LeaseSpec(View, frozen=True):

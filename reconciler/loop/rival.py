@@ -2,14 +2,15 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from fnmatch import fnmatchcase
 
 from reconciler.kube import errors
 from reconciler.kube.client import Client
 from reconciler.kube.objects import Key, now
-from reconciler.kube.selectors import named
+from reconciler.kube.selectors import Field, named
 from reconciler.kube.transport import flow
-from reconciler.loop.lease import Lease, Observer
+from reconciler.loop.lease import NODE_LEASES, Lease, Observer
 from reconciler.loop.prerequisites import Signal
 from reconciler.settings import namespace_name, object_name
 from reconciler.telemetry.logs import log
@@ -30,10 +31,21 @@ def rival_lease(text: str) -> Key | None:
 
 
 class Rival:
-    """Polls the Lease. On a silently dead watch, a live rival would seem to have stopped."""
+    """Polls the Lease. On a silently dead watch, a live rival would seem to have stopped.
 
-    def __init__(self, api: Client, key: Key, changed: Signal, stopped: Callable[[], None]) -> None:
+    The name may be a glob, which matches neither a Node's Lease, one of ours nor one in `ignored`.
+    """
+
+    def __init__(
+        self,
+        api: Client,
+        key: Key,
+        changed: Signal,
+        stopped: Callable[[], None],
+        ignored: Collection[Key] = (),
+    ) -> None:
         self.key = key
+        self._ignored = ignored
         self.blocker: str | None = f"the Lease {key} has not been read yet"
         self.held = False
         """False too while the Lease cannot be read, which blocks all the same."""
@@ -65,9 +77,7 @@ class Rival:
         try:
             with flow("rivals", reserved=True):
                 async with asyncio.timeout(_TIMEOUT_SECONDS):
-                    leases = await self._api.list(
-                        Lease, self.key.namespace, fields=[named(self.key.name)]
-                    )
+                    leases = await self._leases()
         except (errors.Failure, TimeoutError) as error:
             why = str(error) or "no answer in time"
             self.held, self.blocker = False, f"the Lease {self.key} cannot be read: {why}"
@@ -80,3 +90,15 @@ class Rival:
             holders = {x.key: x.spec.holder_identity for x in leases if x.looks_held(now())}
         held = [f"{holder} holds the Lease {key}" for key, holder in holders.items() if holder]
         self.held, self.blocker = bool(held), "; ".join(held) or None
+
+    async def _leases(self) -> Sequence[Lease]:
+        namespace, name = self.key
+        if "*" not in name:
+            return await self._api.list(Lease, namespace, fields=[named(name)])
+        not_of_nodes = Field("metadata.namespace", NODE_LEASES, equal=False)
+        return [
+            lease
+            for lease in await self._api.list(Lease, namespace, fields=[not_of_nodes])
+            if fnmatchcase(lease.name, name) and not lease.features
+            if {lease.key, Key("", lease.name)}.isdisjoint(self._ignored)
+        ]

@@ -47,6 +47,8 @@ async def test_the_demo_plays_a_scene_for_every_feature_and_leaves_nothing(tmp_p
     assert child.returncode == 0, output
     assert output.count("\n== ") == len(features.SWITCHES)
     assert "Hypervisor compute-1 has aggregates ['gpu', 'fast', 'z1']" in output
+    for line in ("one node is replaced, and 2 of 4", "the bad node is gone, and 4 of 4"):
+        assert output.count(line) == 2  # Beside Karpenter, and without it.
     await eventually(lambda: not survivors(tmp_path) and not any(tmp_path.iterdir()))
 
 

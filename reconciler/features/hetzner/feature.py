@@ -9,13 +9,13 @@ from reconciler.features.hetzner.companion.mode import Companion
 from reconciler.features.hetzner.fleet import Fleet, is_checked
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.views import CLAIMS, CLASSES, POOLS
-from reconciler.features.hetzner.settings import HetznerSettings
+from reconciler.features.hetzner.settings import KARPENTER_LEASES, HetznerSettings
 from reconciler.features.hetzner.standalone.mode import Standalone
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import NODES
 from reconciler.kube.objects import Key, Ref
 from reconciler.loop.context import Context
-from reconciler.loop.feature import Check, Feature, Mark, Right
+from reconciler.loop.feature import Caution, Check, Feature, Mark, Right
 from reconciler.loop.findings import Comparison, Finding, Summary
 from reconciler.words import counted
 
@@ -25,7 +25,7 @@ _PROBE_SECONDS = 30
 
 class Hetzner(Feature[HetznerSettings]):
     settings_class = HetznerSettings
-    upstream_leases = "*karpenter*"
+    upstream_leases = KARPENTER_LEASES
     crd_fields: ClassVar = {
         CLASSES: (
             "spec.imageSelector",
@@ -84,7 +84,7 @@ class Hetzner(Feature[HetznerSettings]):
 
     def reads_secret(self, key: Key) -> bool:
         refs = (each.spec.user_data_secret_ref for each in self._fleet.classes)
-        return self.settings.standalone and key in ((r.namespace, r.name) for r in refs if r)
+        return key in ((r.namespace, r.name) for r in refs if r)
 
     async def summaries(self, change: Comparison) -> Iterable[Summary]:
         return await summaries.gather(self._fleet, change)
@@ -96,6 +96,10 @@ class Hetzner(Feature[HetznerSettings]):
     @classmethod
     async def ties(cls, api: Client) -> Iterable[Mark]:
         return await release.ties(api)
+
+    @classmethod
+    async def cautions(cls, api: Client) -> Iterable[Caution]:
+        return await release.cautions(api)
 
     async def check(self) -> Iterable[Check]:
         subject, name = "Hetzner token", self.settings.cluster_name

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from reconciler.features.hetzner.cloud.offerings import Offering
-from reconciler.features.hetzner.drift import checks, classes
+from reconciler.features.hetzner.cloud.records import Image
+from reconciler.features.hetzner.drift import checks, classes, images
 from reconciler.features.hetzner.drift.checks import Drift
 from reconciler.features.hetzner.fleet import Assessment, Fleet
 from reconciler.features.hetzner.kinds import readiness
@@ -13,8 +14,10 @@ from reconciler.features.hetzner.kinds.views import CLAIMS, DRIFTED, Claim, Node
 from reconciler.kube import conditions
 from reconciler.kube.objects import Key, Ref
 from reconciler.loop.findings import Effect, Finding, Progress, State
+from reconciler.words import quoted
 
 RUN_CHECK = "run `reconciler check`; until Hetzner answers, nothing new counts as drifted"
+UNGATED = "Ungated"
 _UNAVAILABLE = "HetznerUnavailable"
 _NOT_DRIFT = ("Expired", "Requested", "Unhealthy", "FailedRevision")
 
@@ -73,6 +76,25 @@ def of_class(node_class: NodeClass, *, new_secret: bool) -> Iterator[Finding]:
                 advice=RUN_CHECK if failed else "correct the class; no node is replaced until then",
                 since=conditions.since(stored, type_),
             )
+
+
+def partial_matches(node_class: NodeClass, known: Iterable[Image]) -> Iterator[Finding]:
+    """For each resolved image whose version only begins with that of the selector."""
+    selector, resolved = node_class.spec.image_selector, node_class.images
+    for image in known:
+        for architecture in (each for each, id in resolved.items() if id == image.id):
+            in_part = images.matches(image, selector, architecture, in_part=True)
+            if in_part and not images.matches(image, selector, architecture):
+                message = (
+                    f"new nodes get image {image.id}, {quoted(image.description or '')}, which is "
+                    f"not version {quoted(selector.version)}"
+                )
+                advice = (
+                    "name the version that you want, or pin its image with imageSelector.selector"
+                )
+                yield Finding(
+                    node_class.ref, State.WARNING, "VersionMismatch", message, advice=advice
+                )
 
 
 def unavailable(unanswered: Iterable[str]) -> list[Finding]:

@@ -10,7 +10,7 @@ import attrs
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ARCHITECTURES, Server
-from reconciler.features.hetzner.drift import checks, digests
+from reconciler.features.hetzner.drift import checks, digests, karpenter
 from reconciler.features.hetzner.drift.checks import Case, CheckResult, Drift
 from reconciler.features.hetzner.evidence import landmarks
 from reconciler.features.hetzner.evidence.answers import Basis, Evidence
@@ -129,7 +129,6 @@ class Fleet:
         recorded: str | None,
         evidence: Evidence,
         *,
-        core: bool = True,
         by_id: bool = False,
     ) -> Assessment:
         """Run the checks. `by_id` asks for this one server, which costs less than a new list."""
@@ -141,11 +140,13 @@ class Fleet:
             self.pool_hash(pool),
             node_class,
             matching=await _matching(claim, node_class, evidence),
-            catalogue=await _type_names(evidence) if core and settled else None,
+            catalogue=await _type_names(evidence) if settled else None,
             settled=settled,
+            provider=None if self.settings.standalone else karpenter.provider(self.classes),
         )
-        skipped = (*self.settings.skip_checks, *(() if core else checks.CORE))
-        skipped += () if self.settings.standalone else (checks.USER_DATA,)
+        # No setting of ours stops a check of Karpenter's.
+        ours = checks.REASONS if self.settings.standalone else checks.MARKED
+        skipped = [reason for reason in self.settings.skip_checks if reason in ours]
         judge = partial(_judge, case, recorded, skipped)
         if by_id:
             one = await evidence.server(claim)

@@ -1,9 +1,12 @@
 """What either mode leaves on objects, for `reconciler release`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from reconciler.features.hetzner.drift import karpenter
+from reconciler.features.hetzner.drift.karpenter import Provider
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.marks import successor, unmarked, untainted
+from reconciler.features.hetzner.kinds.specs import ImageSelector
 from reconciler.features.hetzner.kinds.views import (
     CLASSES,
     DISRUPTION,
@@ -16,19 +19,26 @@ from reconciler.features.hetzner.kinds.views import (
     ClassStatus,
     Node,
     Pool,
+    period,
 )
-from reconciler.kube import conditions, errors
+from reconciler.kube import conditions
 from reconciler.kube.client import Client, without_finalizer
-from reconciler.kube.objects import Object
+from reconciler.kube.objects import PAUSED, Object, View
 from reconciler.kube.owners import owned_view, without_owners
 from reconciler.kube.selectors import Selector
-from reconciler.loop.feature import Mark
+from reconciler.loop.feature import Caution, Mark
+from reconciler.words import some
+
+
+class _ImageSpec(View, frozen=True):
+    image_selector: ImageSelector = ImageSelector()
 
 
 class _Class(Object, frozen=True):
-    """Without its spec, which may be past a limit."""
+    """Without the rest of its spec, which may be past a limit."""
 
     resource = CLASSES
+    spec: _ImageSpec = _ImageSpec()
     status: ClassStatus = ClassStatus()
 
 
@@ -37,23 +47,72 @@ async def find(api: Client) -> list[Mark]:
     pools = await api.list_if_served(Pool)
     on_claims = [mark for claim in claims for mark in _on_claim(claim)]
     found = [
-        mark for pool in pools for mark in _annotations(pool, keys.ROLL, keys.PROVEN, keys.LAUNCHES)
+        mark
+        for pool in pools
+        for mark in _annotations(pool, keys.ROLL, keys.PROVEN, keys.LAUNCHES, keys.MARKS)
     ]
     found += [mark for pool in pools for mark in _progress(pool, pool.status.conditions)]
     for node_class in await api.list_if_served(_Class):
         found += _progress(node_class, node_class.status.conditions)
-    try:
-        nodes = await api.list_if_served(Node, Selector.parse(keys.CLASS))
-    except errors.Forbidden:
-        # Companion mode has no right to Nodes, and marks neither them nor pools and classes.
-        if found:
-            raise
-        nodes = ()
-    for node in nodes:
+    for node in await api.list_if_served(Node, Selector.parse(keys.CLASS)):
         if keys.TAINTED in node.annotations:
             found.append(Mark(node, f"taint {keys.DISRUPTED['key']}", untainted(node)))
         found += _finalizer(node)
     return [*on_claims, *found]
+
+
+async def cautions(api: Client) -> list[Caution]:
+    """What Karpenter would read differently in the pools that standalone mode has run."""
+    pools = await api.list_if_served(Pool)
+    if not (
+        pools := [each for each in pools if conditions.find(each.status.conditions, ROLLED_OUT)]
+    ):
+        return []
+    claims, used = await api.list_if_served(Claim), {pool.class_key for pool in pools}
+    node_classes = [each for each in await api.list_if_served(_Class) if each.key in used]
+    return [
+        *(caution for pool in pools for caution in _of_pool(pool, claims)),
+        *(Caution(f"{each.ref}: {why}") for each in node_classes for why in _of_class(each)),
+    ]
+
+
+def _of_pool(pool: Pool, claims: Sequence[Claim]) -> Iterator[Caution]:
+    spec, by = pool.spec.template.spec, Provider.UNKNOWN
+    said = []
+    if why := karpenter.endless(pool, by):
+        yield Caution(f"{pool.ref}: {why}; require {keys.ZONE} instead", grave=True)
+    elif drifted := sorted(
+        claim.name
+        for claim in claims
+        if claim.pool_key == pool.key and claim.status.provider_id
+        if karpenter.unmet(pool, claim.labels, by)
+    ):
+        said.append(f"Karpenter will replace {some(drifted)}, whose labels fail a requirement")
+    if pool.spec.replicas is not None:
+        said.append("Karpenter keeps `replicas` only with its feature gate StaticCapacity on")
+    if spec.resources.requests:
+        said.append("Karpenter ignores the template's resources.requests")
+    if period(spec.expire_after) is not None:
+        said.append(f"Karpenter deletes each node at {spec.expire_after}, whatever the budgets")
+    if ignored := [key for key in (*keys.ON_POOLS, PAUSED) if key in pool.annotations]:
+        said.append(f"Karpenter does not read {' or '.join(ignored)}")
+    yield from (Caution(f"{pool.ref}: {each}") for each in said)
+
+
+def _of_class(node_class: _Class) -> Iterator[str]:
+    selector = node_class.spec.image_selector
+    if len(node_class.status.resolved_images) == 1:
+        yield (
+            "it has an image for one architecture, and echohello-dev's provider launches nothing "
+            "without both"
+        )
+    if selector.family == "ubuntu":
+        yield (
+            "ubuntu means a snapshot to echohello-dev's provider, and Hetzner's own image to "
+            "paperclipinc's"
+        )
+    longer = f", such as {selector.version}0" if selector.version[-1:].isdigit() else ""
+    yield f"Karpenter launches the newest image that matches{longer}, not the one on record"
 
 
 async def ties(api: Client) -> list[Mark]:

@@ -18,6 +18,8 @@ from reconciler.settings import (
     settings_class,
 )
 
+KARPENTER_LEASES = "*karpenter*"
+
 
 def _cluster_name(text: str) -> str:
     if not is_label_value(text):
@@ -43,6 +45,12 @@ def _rivals(text: str) -> tuple[Key, ...]:
     return (lease,) if (lease := rival_lease(text)) else ()
 
 
+def _lease(text: str) -> Key:
+    if (lease := rival_lease(text)) is None:
+        raise ValueError("namespace/name of a Lease")
+    return lease
+
+
 @settings_class
 class HetznerSettings(Settings):
     mode: str = setting("RECONCILER_HETZNER", choice("companion", "standalone"))
@@ -56,6 +64,9 @@ class HetznerSettings(Settings):
     type_check_age: float = setting("RECONCILER_HETZNER_TYPE_CHECK_AGE", duration, "1h")
 
     rivals: tuple[Key, ...] | None = setting("RECONCILER_HETZNER_RIVAL_LEASE", _rivals)
+    ignored_leases: tuple[Key, ...] = setting(
+        "RECONCILER_HETZNER_IGNORE_LEASES", list_of(_lease), ""
+    )
     launch_timeout: float = setting("RECONCILER_HETZNER_LAUNCH_TIMEOUT", duration, "5m")
     launch_retry: float = setting("RECONCILER_HETZNER_LAUNCH_RETRY", duration, "1m")
     action_poll: float = setting("RECONCILER_HETZNER_ACTION_POLL", duration, "10s")

@@ -8,7 +8,7 @@ import attrs
 
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import Image
-from reconciler.features.hetzner.findings import Order
+from reconciler.features.hetzner.findings import UNGATED, Order
 from reconciler.features.hetzner.fleet import Fleet
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.budgets import Allowed
@@ -43,7 +43,6 @@ class Outlook:
     standing: Sequence[Finding]
     """All of the pool's findings after the edit."""
     resumes: bool
-    standalone: bool
     descriptions: Mapping[int, str]
     prices: Mapping[tuple[str, str], Decimal]
     """Net and monthly, by server type and location."""
@@ -83,7 +82,6 @@ async def gather(fleet: Fleet, change: Comparison) -> list[Summary]:
                 changes=changes.get(pool, ()),
                 standing=standing.get(pool, ()),
                 resumes=pool in resumed,
-                standalone=fleet.settings.standalone,
                 descriptions=descriptions,
                 prices=prices,
             )
@@ -123,6 +121,7 @@ def summarise(outlook: Outlook) -> Summary:
     counts = {verb: _total(outlook.changes, effect) for effect, verb in _VERBS.items()}
     allowed = next((f.detail for f in outlook.standing if isinstance(f.detail, Allowed)), None)
     standing = [each for each in outlook.standing if not each.effect]
+    ungated = [each for each in standing if each.reason == UNGATED]
     stranded = [each for each in standing if each.reason in _STRANDING]
     blockers = [
         each
@@ -138,7 +137,8 @@ def summarise(outlook: Outlook) -> Summary:
         *(["The roll that had paused itself resumes."] if outlook.resumes else []),
         *_nodes(outlook),
         *(_image_line(outlook, *pair, count) for pair, count in moves.items()),
-        *([_pace(allowed, outlook.standalone)] if allowed and counts["replaced"] else []),
+        *([_pace(allowed, gated=not ungated)] if allowed and counts["replaced"] else []),
+        *(each.message for each in ungated),
         *_grouped("Blocked", blockers),
         *_grouped("Stranded", stranded),
         "Net price a month: " + ("not known" if price is None else f"{price:+.2f}"),
@@ -197,8 +197,8 @@ def _image_line(outlook: Outlook, old: int | None, new: int | None, count: int) 
     return f"Image of {counted(count, 'node')}: {path}{', as before' if old == new else ''}"
 
 
-def _pace(allowed: Allowed, standalone: bool) -> str:
-    canary = standalone and (allowed.nodes is None or allowed.nodes > 1)
+def _pace(allowed: Allowed, *, gated: bool) -> str:
+    canary = gated and (allowed.nodes is None or allowed.nodes > 1)
     return f"Pace: {allowed}{', once a first new node has proved itself' if canary else ''}"
 
 

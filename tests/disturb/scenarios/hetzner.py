@@ -6,6 +6,8 @@ import attrs
 
 from fakes.hetzner import Image, Server
 from fakes.hetzner.fleet import HASH, Fleet
+from fakes.hetzner.machines import capacity
+from fakes.karpenter import PAPERCLIP, Karpenter
 from tests.disturb.world import Scenario
 from tests.e2e.hetzner.builders import (
     QUICK,
@@ -14,17 +16,19 @@ from tests.e2e.hetzner.builders import (
     deployment,
     disrupted,
     every_state,
+    filling,
     is_deleting,
     is_ready,
     pod,
 )
 
+_MARKS = "reconciler.internal/marks"
 _NEXT = {"version": "v1.10"}
 
 _NOT_STICKY = """
 from reconciler.features.hetzner.drift import images
 resolve = images.resolve
-images.resolve = lambda matching, recorded: resolve(matching, None)
+images.resolve = lambda matching, recorded, running: resolve(matching, None)
 """
 
 _NO_HEALTH_GATE = """
@@ -68,32 +72,83 @@ class Hetzner(Scenario):
 
 
 class Companion(Hetzner):
-    """A mark is set and taken back. Then an image edit marks the two nodes on the old image."""
+    """A mark is set and taken back. Then an image edit has Karpenter replace two full nodes.
+
+    The budget allows both at once, but the first is the canary. Its pod starts again only once its
+    gate is on record as waiting for it.
+    """
 
     name = "hetzner_companion"
     components = ("hetzner-companion",)
     kinds = ("HCloudNodeClass", "NodePool", "NodeClaim", "ConfigMap")
+    mutants = (("companion-without-health-gate", _NO_HEALTH_GATE, None),)
+
+    async def equip(self):
+        await super().equip()
+        self.karpenter = Karpenter(self.kube, self.fleet.project, PAPERCLIP)
+        self.hold, self.restored = None, False
+        self.world.monitor(every_state(self.kube, "NodePool", self._check_gates))
+
+    def _check_gates(self, pools):
+        for pool in pools if self.hold and not self.hold.released else ():
+            record = json.loads(pool["metadata"]["annotations"].get(_MARKS, "{}"))
+            phases = [each["gate"]["phase"] for each in record.get("removals", ())]
+            self.world.require(len(phases) <= 1, "a second node was marked beside the canary")
+            self.world.require(phases or not self.karpenter.replaced, "a gate passed too soon")
+            if phases == ["Recovering"]:
+                self.hold.release()
 
     async def arrange(self):
         fleet = self.fleet
         await fleet.add_class(imageSelector={"family": "talos"})
         await fleet.resolve(fleet.image.id)
-        await fleet.add_pool()
+        await fleet.add_pool(budgets=[{"nodes": "100%"}])
         for name in "ab":
-            await fleet.add_inherited(name, node=False)
-        self.server = await fleet.add_inherited("c", node=False, image=self.new.id, ipv4=False)
+            await fleet.add_inherited(name)
+        self.server = await fleet.add_inherited("c", image=self.new.id, ipv4=False)
+        await self._start_application()
+
+    async def _start_application(self):
+        await self.kube.create(filling("default", 3))
+        await self.world.until(self._application_is_up)
+
+    async def _application_is_up(self):
+        pods = await self.kube.list("Pod")
+        return len(pods) == sum(map(is_ready, pods)) == 3
 
     async def begin(self):
         await self._until_marked({"c": "PublicIPv4Drift"})
         self.server.ipv4 = True
         await self._until_marked({})
+        await self.world.until(self._has_no_gate)
 
     async def change(self):
+        self.hold = self.kubelet.hold_starts()
         await self.fleet.edit_class(imageSelector=_NEXT)
-        await self.fleet.resolve(self.new.id)
+        await self.world.keep(self.karpenter)
+
+    async def load(self, saved):
+        await super().load(saved)
+        self.restored = True
 
     async def finish(self):
-        await self._until_marked(dict.fromkeys("ab", "ImageSelectorDrift"))
+        fleet = self.fleet
+        if self.restored:  # The saved states have no Nodes.
+            self.restored = False
+            for server in fleet.project.servers.values():
+                provider_id = f"hcloud://{server.id}"
+                await self.kubelet.add_node(
+                    server.name, provider_id=provider_id, capacity=capacity(server)
+                )
+            await self._start_application()
+            await self.world.keep(self.karpenter)
+        await self.world.until(lambda: at_rest(fleet, 3, lambda s: s.image == self.new.id))
+        await self.world.until(self._application_is_up)
+        await self.world.until(self._has_no_gate)
+
+    async def _has_no_gate(self):
+        pool = await self.kube.get("NodePool", "workers")
+        return "removals" not in json.loads(pool["metadata"]["annotations"][_MARKS])
 
     async def _until_marked(self, expected):
         async def are_marked():
@@ -108,6 +163,7 @@ class Companion(Hetzner):
         baselines = await self.kube.get("ConfigMap", "reconciler-hetzner", "reconciler-system")
         return {
             "hashes": [claim["metadata"]["annotations"][HASH] for claim in claims],
+            "replaced": sorted(set(self.karpenter.replaced)),
             "baselines": [key.split(".", 2)[2] for key in baselines["data"]],
             "methods": sorted({request.method for request in self.fleet.api.requests}),
         }

@@ -89,6 +89,13 @@ def deployment(namespace, replicas, annotations=None):
     }
 
 
+def filling(namespace, replicas):
+    """A Deployment of which a cx23 holds one pod, so that Karpenter must launch for each."""
+    web = deployment(namespace, replicas)
+    web["spec"]["template"]["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "1500m"}}
+    return web
+
+
 def pdb(namespace, min_available):
     return {
         "apiVersion": "policy/v1",

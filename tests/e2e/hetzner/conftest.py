@@ -1,6 +1,9 @@
+import contextlib
+
 import pytest
 
 from fakes.hetzner.fleet import Fleet
+from fakes.karpenter import ECHOHELLO, Karpenter
 from fakes.proxy import FaultProxy
 from tests.e2e.hetzner.builders import QUICK
 
@@ -23,6 +26,19 @@ def start(fleet, start_service):
         return await start_service(f"hetzner-{mode}", env=env, server=server, start=start)
 
     return start
+
+
+@pytest.fixture
+async def run_karpenter(fleet):
+    """`await run_karpenter(PAPERCLIP)` starts the stand-in, which runs to the end of the test."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def run(provider=ECHOHELLO):
+            if provider.needs_both_architectures:
+                fleet.project.add_image(fleet.image.description, architecture="arm")
+            return await stack.enter_async_context(Karpenter(fleet.kube, fleet.project, provider))
+
+        yield run
 
 
 @pytest.fixture

@@ -1,3 +1,5 @@
+"""Marks, where no Karpenter acts on them. So the first mark of a roll stays its only one."""
+
 import pytest
 
 from fakes.hetzner import Fault
@@ -23,7 +25,7 @@ PAUSED = "reconciler.internal/paused"
 async def karpenter(fleet):
     await fleet.add_class()
     await fleet.resolve(fleet.image.id)
-    await fleet.add_pool()
+    await fleet.add_pool(budgets=[{"nodes": "100%"}])
     yield
     assert {request.method for request in fleet.api.requests} == {"GET"}
 
@@ -52,7 +54,7 @@ async def marked(fleet, **expected):
 
 
 @pytest.mark.slow
-async def test_all_nine_checks_mark_and_mending_unmarks(fleet, start, plane, kube):
+async def test_nine_checks_are_reported_and_only_ours_are_marked(fleet, start, plane, kube):
     project, firewall = fleet.project, fleet.project.add_firewall()
     await edit(fleet, firewallIDs=[firewall], labels={"team": "a"})
     right = {"firewalls": [firewall], "labels": {"team": "a"}}
@@ -76,19 +78,22 @@ async def test_all_nine_checks_mark_and_mending_unmarks(fleet, start, plane, kub
 
     mark = plane.audit.mark()
     service = await start("companion")
-    await marked(fleet, **expected)
-    await eventually(lambda: kube.events(name="ipv6", reason="PublicIPv6Drift"))
+    await marked(fleet, ipv4="PublicIPv4Drift")
+    await eventually(lambda: kube.events(name="ipv4", reason="PublicIPv4Drift"))
+    await service.idle()
     assert await reasons(service) >= {*expected.items(), ("stopped", "ServerUnknown")}
-    assert {w.resource for w in service.writes(mark)} == {"nodeclaims", "events", "configmaps"}
+    written = {w.resource for w in service.writes(mark)}
+    assert written == {"nodeclaims", "nodepools", "events", "configmaps"}
 
     mark = plane.audit.mark()
     await service.restart()
     await polls(fleet)
     assert service.writes(mark) == []
 
+    servers["ipv4"].ipv4 = servers["ipv4"].ipv6 = True
+    await marked(fleet, ipv6="PublicIPv6Drift")
     servers["ipv6"].ipv6 = True
-    del expected["ipv6"]
-    await marked(fleet, **expected)
+    await marked(fleet, selector="ImageSelectorDrift")
 
 
 async def test_an_edit_marks_what_plan_said_and_a_revert_takes_it_back(fleet, start):
@@ -103,10 +108,10 @@ async def test_an_edit_marks_what_plan_said_and_a_revert_takes_it_back(fleet, st
     predicted = await plan(service, fleet.node_class(imageSelector=selector))
     assert with_effect(predicted, "replace") == {"old", "private"}
     assert any(f"gets image {new.id}" in finding["message"] for finding in predicted)
-    assert any("allows 1 at a time" in finding["message"] for finding in predicted)
+    assert any("allows 2 at a time" in finding["message"] for finding in predicted)
     tainted = fleet.node_pool(template={"taints": [{"key": "a", "effect": "NoSchedule"}]})
     assert with_effect(await plan(service, tainted), "replace") == {"old", "private"}
-    assert await plan(service, fleet.node_pool(), fleet.node_class()) == []
+    assert await plan(service, fleet.node_pool([{"nodes": "100%"}]), fleet.node_class()) == []
 
     secret = fleet.node_class(userDataSecretRef={"namespace": "a", "name": "b", "key": "c"})
     assert [each["reason"] for each in await plan(service, secret)] == ["SecretNotChecked"]
@@ -116,7 +121,7 @@ async def test_an_edit_marks_what_plan_said_and_a_revert_takes_it_back(fleet, st
     assert ("old", "NodeClassNotReady") in await reasons(service)
     assert await marks(fleet) == {}
     await fleet.resolve(new.id)
-    await marked(fleet, old="ImageSelectorDrift", private="ImageSelectorDrift")
+    await marked(fleet, old="ImageSelectorDrift")
 
     no_token = {"HCLOUD_TOKEN": None}
     on_record = await reasons(service, env=no_token)
@@ -126,10 +131,6 @@ async def test_an_edit_marks_what_plan_said_and_a_revert_takes_it_back(fleet, st
 
     await edit(fleet, imageSelector={"version": "v1.9"}, enablePublicIPv6=True)
     await marked(fleet)
-    await edit(fleet, firewallIDs=[fleet.project.add_firewall()])
-    await marked(fleet, old="FirewallDrift", private="FirewallDrift")
-    await edit(fleet, firewallIDs=None)
-    await marked(fleet)
 
 
 async def test_missing_evidence_neither_marks_nor_unmarks(fleet, start, plane, kube):
@@ -138,10 +139,9 @@ async def test_missing_evidence_neither_marks_nor_unmarks(fleet, start, plane, k
     service = await start("companion")
     await marked(fleet, drifted="PublicIPv4Drift")
     await eventually(lambda: kube.events(name="drifted"))
+    await service.idle()
     mark = plane.audit.mark()
 
-    await fleet.resolve(fleet.project.add_image("Talos v1.9.6").id)
-    await polls(fleet)
     await kube.patch("HCloudNodeClass", "default", {"status": None}, subresource="status")
     await polls(fleet)
     outage = fleet.api.inject(Fault("", html=502))
@@ -152,7 +152,13 @@ async def test_missing_evidence_neither_marks_nor_unmarks(fleet, start, plane, k
     assert service.writes(mark) == []
 
     outage.lift()
-    await marked(fleet, a="PublicIPv6Drift", drifted="PublicIPv4Drift")
+    await fleet.resolve(fleet.image.id)
+
+    async def is_next():
+        return await reasons(service) >= {("a", "PublicIPv6Drift"), ("a", "Canary")}
+
+    await eventually(is_next)
+    await marked(fleet, drifted="PublicIPv4Drift")
 
 
 async def test_a_node_born_drifted_or_out_of_karpenters_reach_is_only_reported(fleet, start, kube):
@@ -225,5 +231,6 @@ async def test_300_idle_nodes_cost_under_200_requests_an_hour(fleet, start):
     await service.idle()
     before = len(fleet.api.requests)
     await edit(fleet, enablePublicIPv6=False)
-    await marked(fleet, **{f"n{n}": "PublicIPv6Drift" for n in range(300)})
+    await eventually(lambda: service.metric("reconciler_findings", reason="PublicIPv6Drift"))
+    assert await service.metric("reconciler_findings", reason="PublicIPv6Drift") == 300
     assert len(fleet.api.requests) - before < 12

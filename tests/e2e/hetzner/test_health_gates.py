@@ -26,7 +26,7 @@ from tests.e2e.hetzner.test_replacement import NEXT, fleet_of, lowest_after_reac
 from tests.features.hetzner.scheduling import builders as wire
 
 CLASS, POOL = ("HCloudNodeClass", "default"), ("NodePool", "workers")
-ZONE = "topology.kubernetes.io/zone"
+LOCATION = "csi.hetzner.cloud/location"
 
 
 def serving(objects):
@@ -137,7 +137,9 @@ async def test_kubectl_wait_returns_only_when_the_roll_has_ended(fleet, start, k
 async def test_a_database_keeps_its_location_and_is_not_stranded(fleet, start, kube, namespace):
     await fleet_of(fleet, 1, replicas=2)
     await fleet.add_inherited("db", location="fsn1")
-    claim, volume = wire.bound_volume(namespace, wire.term(ZONE, "In", "fsn1"), namespace=namespace)
+    claim, volume = wire.bound_volume(
+        namespace, wire.term(LOCATION, "In", "fsn1"), namespace=namespace
+    )
     for obj in (volume, claim):
         meta = (await kube.create(obj))["metadata"]
         # This control plane runs no controller that would lift the protection finalizers.

@@ -21,7 +21,7 @@ from tests.e2e.hetzner.builders import (
     settled,
     view,
 )
-from tests.e2e.hetzner.test_health_gates import POOL, ZONE, serving, up
+from tests.e2e.hetzner.test_health_gates import LOCATION, POOL, serving, up
 from tests.e2e.hetzner.test_lifecycle import gone
 from tests.e2e.hetzner.test_replacement import NEXT, fleet_of, lowest_after_reaching, tracing
 from tests.features.hetzner.scheduling import builders as wire
@@ -120,7 +120,7 @@ async def test_a_scale_down_stops_at_the_node_that_a_zonal_database_needs(
 ):
     await fleet_of(fleet, 1, replicas=2)
     await fleet.add_inherited("db", location="fsn1")
-    await add_volume(kube, namespace, wire.term(ZONE, "In", "fsn1"))
+    await add_volume(kube, namespace, wire.term(LOCATION, "In", "fsn1"))
     spec = {"containers": [wire.container()], "volumes": wire.mounts(namespace)}
     await kube.create(wire.workload("StatefulSet", "db", spec, namespace, serviceName="db"))
     await up(kube, 1)

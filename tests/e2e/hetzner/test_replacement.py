@@ -375,15 +375,3 @@ async def test_one_replacement_that_is_born_drifted_pauses_the_roll(fleet, start
     fleet.api.after_write = None
     await kube.patch("NodePool", "workers", {"metadata": {"annotations": {ROLL: None}}})
     await settled(fleet, 1, lambda server: not server.ipv6)
-
-
-@pytest.mark.slow
-@pytest.mark.expects_forbidden
-async def test_release_needs_no_right_to_nodes_unless_standalone_mode_has_run(fleet, start, kube):
-    await fleet.add_pool()
-    service = await start("companion", start=False)
-    assert (await service.cli("release", "--feature", "hetzner")).code == 0
-    proven = {"metadata": {"annotations": {"reconciler.internal/proven": "a"}}}
-    await kube.patch("NodePool", "workers", proven)
-    result = await service.cli("release", "--feature", "hetzner")
-    assert (result.code, "unknown what is left: GET /api/v1/nodes" in result.stderr) == (1, True)

@@ -6,6 +6,7 @@ from collections import Counter
 
 from fakes.cluster.install import NAMESPACE
 from fakes.hetzner.fleet import Fleet
+from fakes.karpenter import Karpenter
 from fakes.waiting import eventually
 from tests.e2e.hetzner import builders as hetzner
 from tests.e2e.hypervisors import builders as hypervisors
@@ -455,8 +456,37 @@ class Hetzner(World):
         return found
 
 
+class HetznerCompanion(Hetzner):
+    """The same edits, carried out by the stand-in Karpenter."""
+
+    components = ("hetzner-companion",)
+
+    async def equip(self):
+        await super().equip()
+        for description in ("Talos v1.9.5", "Talos v1.10.1"):
+            self.fleet.project.add_image(description, architecture="arm")
+        self.karpenter = await self.stack.enter_async_context(
+            Karpenter(self.kube, self.fleet.project)
+        )
+
+    async def noticed(self):
+        later = self.karpenter.rounds + 3
+        await eventually(lambda: self.karpenter.rounds > later)
+        if await self.kube.get("NodePool", "workers") and not await self._is_paused():
+            await super().noticed()
+
+    async def _is_paused(self):
+        return PAUSED in (await self.kube.get("NodePool", "workers"))["metadata"]["annotations"]
+
+    async def is_quiet(self):
+        state, later = await self.kube.list("NodeClaim"), self.karpenter.rounds + 2
+        await eventually(lambda: self.karpenter.rounds > later)
+        joined = all(map(hetzner.is_ready, state))
+        return joined and state == await self.kube.list("NodeClaim") and await super().is_quiet()
+
+
 def _base64(text):
     return base64.b64encode(text.encode()).decode()
 
 
-WORLDS = [Hypervisors, SnapshotCpu, PolicyHold, Teardown, Sandboxes, Hetzner]
+WORLDS = [Hypervisors, SnapshotCpu, PolicyHold, Teardown, Sandboxes, Hetzner, HetznerCompanion]

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
@@ -79,10 +79,12 @@ class Cloud:
             await cloud._request("DELETE", f"/servers/{id}")
             self._deleted.append((cloud.token_id, id))
 
-    async def snapshots(self, architecture: str, having: Mapping[str, str]) -> list[Image]:
+    async def images(
+        self, types: Sequence[str], architecture: str, having: Mapping[str, str]
+    ) -> list[Image]:
         items = await self._pages(
             "images",
-            type="snapshot",
+            type=list(types),
             status="available",
             architecture=ARCHITECTURES[architecture],
             label_selector=labels.selector(having) or None,
@@ -124,7 +126,7 @@ class Cloud:
             raise CloudError(f"Hetzner's list of {kind} is empty, which cannot be true")
         return items
 
-    async def _pages(self, kind: str, **query: str | None) -> list[JSON]:
+    async def _pages(self, kind: str, **query: str | list[str] | None) -> list[JSON]:
         items: list[JSON] = []
         page: int | None = 1
         while page:

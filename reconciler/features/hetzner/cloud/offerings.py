@@ -7,16 +7,14 @@ from decimal import Decimal
 import attrs
 from msgspec.structs import replace
 
-from reconciler.features.hetzner.cloud.records import ARCHITECTURES, ServerType
+from reconciler.features.hetzner.cloud.records import ServerType
 from reconciler.features.hetzner.kinds import keys, requirements
 from reconciler.features.hetzner.kinds.specs import ClaimSpec
-from reconciler.features.hetzner.kinds.views import NodeClass
+from reconciler.features.hetzner.kinds.views import KUBERNETES_NAME, NodeClass
 from reconciler.kube import quantities
 
-NONE_FITS = "no server type meets the requirements, in the class's locations and with an image"
+NONE_FITS = "no server type in the class's locations meets the requirements and can hold an image"
 ALL_SOLD_OUT = "every fitting server type is sold out in the class's locations"
-
-_KUBERNETES_NAME = {theirs: ours for ours, theirs in ARCHITECTURES.items()}
 
 
 @attrs.frozen
@@ -32,7 +30,7 @@ class Offering:
 
     @property
     def architecture(self) -> str:
-        return _KUBERNETES_NAME.get(self.type.architecture, self.type.architecture)
+        return KUBERNETES_NAME.get(self.type.architecture, self.type.architecture)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -75,6 +73,16 @@ def without_retired(catalogue: Iterable[ServerType], now: datetime) -> list[Serv
     """Each type stays, since its servers run on, but only with the locations that still sell it."""
     return [
         replace(kind, locations=tuple(each for each in kind.locations if not each.is_retired(now)))
+        for kind in catalogue
+    ]
+
+
+def without_small_disks(
+    catalogue: Iterable[ServerType], needed: Mapping[str, float]
+) -> list[ServerType]:
+    """A type whose disk is below the gigabytes `needed` for its architecture is sold nowhere."""
+    return [
+        kind if kind.disk >= needed.get(kind.architecture, 0) else replace(kind, locations=())
         for kind in catalogue
     ]
 

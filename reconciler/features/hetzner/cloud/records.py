@@ -11,8 +11,9 @@ from typing import Annotated
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from reconciler.features.hetzner.kinds.keys import PROVIDER
+from reconciler.features.hetzner.kinds.views import KUBERNETES_NAME
 
-ARCHITECTURES = {"amd64": "x86", "arm64": "arm"}
+ARCHITECTURES = {ours: theirs for theirs, ours in KUBERNETES_NAME.items()}
 """Kubernetes' name for an architecture, and Hetzner's."""
 
 
@@ -35,6 +36,7 @@ class Image(Record, frozen=True):
     architecture: str
     created: datetime
     description: str | None = None
+    disk_size: float = 0
     labels: dict[str, str] = {}
     deleted: str | None = None
     deprecated: str | None = None

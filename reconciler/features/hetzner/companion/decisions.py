@@ -1,160 +1,168 @@
-"""When to mark a claim, so that Karpenter replaces its node.
+"""Decides a pool's next steps: follow the open gates, then set and take back marks."""
 
-Karpenter removes a `Drifted` condition that it did not compute. But it compares each claim's hash
-annotation with its pool's, so we signal by spoiling the claim's.
-"""
-
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
+from msgspec.structs import replace
 
-from reconciler.features.hetzner import findings
-from reconciler.features.hetzner.companion.steps import RecordBaseline
-from reconciler.features.hetzner.drift import checks, classes
-from reconciler.features.hetzner.drift.checks import Drift
-from reconciler.features.hetzner.fleet import Assessment
+from reconciler.features.hetzner.companion import baselines, gates, marking, outlook
+from reconciler.features.hetzner.companion.marking import Marking
+from reconciler.features.hetzner.companion.record import Record
+from reconciler.features.hetzner.companion.snapshot import Snapshot
+from reconciler.features.hetzner.companion.steps import RecordBaseline, WriteRecord
 from reconciler.features.hetzner.kinds import keys, marks
-from reconciler.features.hetzner.kinds.marks import Annotations
-from reconciler.features.hetzner.kinds.views import Claim, NodeClass, Pool
+from reconciler.features.hetzner.removal import canary, failures, policy, revert
+from reconciler.features.hetzner.removal.failures import RESUME, RollFailures
+from reconciler.features.hetzner.removal.outcomes import Outcome, combined
+from reconciler.features.hetzner.removal.snapshot import Member
 from reconciler.kube.events import Event, warning
-from reconciler.kube.objects import Ref, timestamp
-from reconciler.kube.views import ConfigMap
-from reconciler.loop.findings import Effect, Finding, State
+from reconciler.kube.objects import Ref
+from reconciler.loop.findings import Effect, Finding, State, paused
 from reconciler.loop.plan import Plan
 from reconciler.loop.steps import Step, Update
 
-
-@attrs.frozen(kw_only=True)
-class Snapshot:
-    claim: Claim
-    pool: Pool
-    pool_hash: tuple[str, str] | None
-    node_class: NodeClass | None
-    assessment: Assessment | None
-    """By the checks that Karpenter lacks. None if the class does not exist."""
-    config_map: ConfigMap | Ref
-    """It holds the baselines. A `Ref` until the first is recorded."""
-    recheck: float | None = None
-    unanswered: Sequence[str] = ()
-    """Why questions to Hetzner got no answer."""
-
-    @property
-    def baselines(self) -> Mapping[str, str]:
-        return self.config_map.data if isinstance(self.config_map, ConfigMap) else {}
+_LONG_WAITS = ("BudgetWindow", "UnreadyNodes")
 
 
 def decide(snapshot: Snapshot) -> Plan:
-    claim, node_class, assessment = snapshot.claim, snapshot.node_class, snapshot.assessment
-    if node_class is None or assessment is None:
-        message = f"HCloudNodeClass {claim.class_key} does not exist"
-        return Plan(findings=[Finding(claim.ref, State.UNKNOWN, "NodeClassNotFound", message)])
-    found, marked = assessment.drift, marks.marked_reason(claim)
-    steps: list[Step] = []
-    blocker = None
-    if found.confirmed if found else marked:
-        blocker = _blocker(snapshot, node_class, found)
-        if blocker is None:
-            steps = _mark(snapshot, node_class, found) if found else [_unmark(claim)]
-    said = [*findings.doubts(claim, assessment), *findings.unavailable(snapshot.unanswered)]
-    if found:
-        image = checks.resolved_image(claim, node_class)
-        said.append(
-            findings.replacement(claim, found, findings.Order(image), will=bool(steps or marked))
+    pool, said = snapshot.pool, [*snapshot.doubts, *outlook.of(snapshot), *_mistakes(snapshot)]
+    if snapshot.damaged:
+        message = f"the annotation {keys.MARKS} is unreadable, so no mark is set or taken back"
+        said.append(Finding(pool.ref, State.HELD, "InvalidAnnotation", message, advice="remove it"))
+        return Plan(subjects=[pool], findings=said, recheck=snapshot.recheck)
+    failed = failures.read(snapshot)
+    # 1. The nodes of a failed revision that has been edited away.
+    reverting = revert.find(snapshot, failed.abandoned)
+    failed = replace(failed, abandoned=reverting.revisions)
+    # 2. The nodes that Karpenter has acted on: do their workloads recover?
+    followed = gates.follow(snapshot, failed, reverting=bool(reverting.harmful))
+    failed = failed.after(followed.outcome.failures)
+    # 3. The marks.
+    marked = marking.decide(snapshot, reverting, failed, followed.removals)
+    record = replace(
+        snapshot.record,
+        removals=tuple(marked.removals),
+        proved=followed.proved,
+        job_waits=dict(marked.job_waits),
+        unreadable=snapshot.surroundings.unreadable,
+        stuck=failed.paused or _is_stuck(marked.outcome),
+    )
+    whole = combined([followed.outcome, marked.outcome])
+    blocked = [(snapshot.by_name[name].claim, why) for name, why in marked.outcome.blockers.items()]
+    said += [*whole.findings, *(why.finding(claim.ref) for claim, why in blocked)]
+    if failed.paused:
+        message = (
+            "new nodes are failing, and Karpenter still launches such nodes to scale up; "
+            f"the last failure was after {failed.last_failure}"
         )
-    events = []
-    if blocker:
-        said.append(blocker)
-        if blocker.state in (State.REFUSED, State.HELD):
-            events.append(warning(claim, blocker.reason, blocker.message))
+        said.append(Finding(pool.ref, State.PAUSED, "RollPaused", message, advice=RESUME))
+    moments = (*whole.moments, *(member.claim.expiry for member in snapshot.alive))
+    waits = ((moment - snapshot.now).total_seconds() for moment in moments if moment)
+    held = (
+        warning(claim, why.reason, why.message) for claim, why in blocked if _is_hold(why.state)
+    )
     return Plan(
-        subjects=[claim], steps=steps, findings=said, events=events, recheck=snapshot.recheck
+        subjects=[pool],
+        steps=_steps(snapshot, record, failed, marked),
+        findings=list(dict.fromkeys(said)),
+        events=[*followed.events, *held],
+        recheck=min([snapshot.recheck, *(wait for wait in waits if wait > 0)]),
     )
 
 
-def _blocker(snapshot: Snapshot, node_class: NodeClass, found: Drift | None) -> Finding | None:
-    claim = snapshot.claim
-    if node_class.readiness in ("False", "Stale"):
-        why = classes.why_unready(node_class)
-        return Finding(claim.ref, State.WAITING, "NodeClassNotReady", why)
-    if found is None:
-        return None
-    if checks.hashes(claim, snapshot.pool_hash) is None:
-        return Finding(
-            claim.ref,
-            State.REFUSED,
-            "CannotSignal",
-            f"{found.reason}, but Karpenter cannot be told: the claim and its pool do not both "
-            f"carry {keys.HASH} of one version",
-            advice="see that Karpenter is running, or delete the NodeClaim yourself",
+def _is_hold(state: State) -> bool:
+    return state in (State.HELD, State.REFUSED)
+
+
+def _is_stuck(marked: Outcome) -> bool:
+    lasting = [why.state.blocks or why.reason in _LONG_WAITS for why in marked.blockers.values()]
+    return bool(lasting) and all(lasting) and not marked.moving
+
+
+def _mistakes(snapshot: Snapshot) -> Iterator[Finding]:
+    yield from policy.mistakes(snapshot.pool)
+    for member in snapshot.alive:
+        for obj in filter(None, (member.claim, member.node)):
+            yield from policy.mistakes(obj)
+            yield from [paused(obj)] * obj.paused
+
+
+def _steps(snapshot: Snapshot, record: Record, failed: RollFailures, marked: Marking) -> list[Step]:
+    """The record comes before a mark, so that no drain is ever without a gate."""
+    first = [*_record(snapshot, record, failed, marked), *_baselines(snapshot, marked.mark)]
+    later = [_unmark(old, why) for old, why in marked.unmark]
+    later += (_mark(old, snapshot) for old in marked.mark)
+    written = {step.ref for step in later}
+    for name, stamp in snapshot.stamps.items():
+        member = snapshot.by_name[name]
+        if not (member.claim.paused or member.claim.ref in written):
+            changes = {"metadata": {"annotations": dict(stamp)}}
+            message = "what it was made from is recorded"
+            later.append(
+                Update(
+                    target=member.claim,
+                    changes=changes,
+                    reason="Stamp",
+                    message=message,
+                    minor=True,
+                )
+            )
+    return [*first, *(attrs.evolve(step, after=first) for step in later)]
+
+
+def _record(
+    snapshot: Snapshot, record: Record, failed: RollFailures, marked: Marking
+) -> Iterator[Step]:
+    pool = snapshot.pool
+    wanted = {
+        keys.MARKS: record.annotation(),
+        keys.ROLL: failed.annotation(),
+        keys.PROVEN: canary.proven_revision(snapshot),
+    }
+    if changes := {k: value for k, value in wanted.items() if pool.annotations.get(k) != value}:
+        pauses = failed.paused and not failures.read(snapshot).paused
+        tries_class = any(old.differs_from_class for old in marked.mark) and canary.is_shared(
+            snapshot
         )
-    if marks.marked_reason(claim):
-        return None
-    # A pause keeps the node, so it must not count as a replacement.
-    if paused := next((obj for obj in (snapshot.pool, node_class, claim) if obj.paused), None):
-        return Finding(claim.ref, State.PAUSED, "Paused", f"{paused.ref} is paused")
-    baseline = snapshot.baselines.get(baseline_key(claim, node_class, found.reason))
-    if baseline is not None and _created(claim) > baseline:
-        return Finding(
-            claim.ref,
-            State.HELD,
-            "BornDrifted",
-            f"{found.reason} on a node made after that roll began: its replacement would be too",
-            advice="make Karpenter's provider launch what the class asks for, or skip this check",
+        yield WriteRecord(
+            target=pool,
+            changes={"metadata": {"annotations": changes}},
+            siblings=[each.pool for each in snapshot.siblings] if tries_class else (),
+            event=warning(pool, "RollPaused", failed.last_failure) if pauses else None,
         )
-    return None
 
 
-def _mark(snapshot: Snapshot, node_class: NodeClass, found: Drift) -> list[Step]:
-    claim = snapshot.claim
-    spoiled = claim.annotations[keys.HASH].removesuffix(keys.DRIFTED_SUFFIX) + keys.DRIFTED_SUFFIX
-    wanted = {keys.HASH: spoiled, keys.DRIFT: found.reason}
-    if not (changes := {k: v for k, v in wanted.items() if claim.annotations.get(k) != v}):
-        return []
-    message = f"marked for replacement: {found.detail}"
-    mark = Update(
-        target=claim,
-        changes={"metadata": {"annotations": changes}},
-        reason=found.reason,
-        message=f"it is {message}",
-        minor=True,
-        event=Event(claim, found.reason, message),
-    )
-    if (key := baseline_key(claim, node_class, found.reason)) in snapshot.baselines:
-        return [mark]
-    effect = Effect.CREATE if isinstance(snapshot.config_map, Ref) else Effect.UPDATE
-    return [RecordBaseline(target=snapshot.config_map, effect=effect, key=key, claim=claim), mark]
+def _baselines(snapshot: Snapshot, marked: Sequence[Member]) -> Iterator[Step]:
+    target, known = snapshot.config_map, set(snapshot.baselines)
+    effect = Effect.CREATE if isinstance(target, Ref) else Effect.UPDATE
+    for old in marked:
+        due, node_class = snapshot.due(old), snapshot.node_class
+        key = baselines.key(old.claim, node_class, due.reason) if due and node_class else None
+        if key and key not in known:
+            known.add(key)
+            yield RecordBaseline(target=target, effect=effect, key=key, claim=old.claim)
 
 
-def _unmark(claim: Claim) -> Step:
-    message = f"{marks.marked_reason(claim)} no longer holds"
+def _mark(old: Member, snapshot: Snapshot) -> Step:
+    claim, due = old.claim, snapshot.due(old)
+    assert due
+    spoiled = claim.annotations[keys.HASH] + keys.DRIFTED_SUFFIX
+    message = f"marked for replacement: {due.detail}"
     return Update(
         target=claim,
-        changes={"metadata": {"annotations": marks.unmarked(claim)}},
-        reason="DriftCleared",
-        message=f"{message}, so its mark is taken back",
-        event=Event(claim, "DriftCleared", message),
+        changes={"metadata": {"annotations": {keys.HASH: spoiled, keys.DRIFT: due.reason}}},
+        reason=due.reason,
+        message=f"it is {message}",
+        minor=True,
+        event=Event(claim, due.reason, message),
     )
 
 
-def baseline_key(claim: Claim, node_class: NodeClass, reason: str) -> str:
-    image = checks.resolved_image(claim, node_class) if reason == checks.IMAGE_SELECTOR else None
-    return _prefix(node_class) + reason + (f".{image}" if image else "")
-
-
-def baseline_changes(
-    key: str, stored: Iterable[str], claims: Iterable[Claim], node_classes: Iterable[NodeClass]
-) -> Annotations:
-    """Record the newest claim under `key`, and drop the keys of specs that are no more."""
-    current = tuple(map(_prefix, node_classes))
-    outdated: Annotations = {each: None for each in stored if not each.startswith(current)}
-    return outdated | {key: max(map(_created, claims))}
-
-
-def _prefix(node_class: NodeClass) -> str:
-    return f"{node_class.uid}.{node_class.metadata.generation}."
-
-
-def _created(claim: Claim) -> str:
-    """In a form that sorts as time does."""
-    born = claim.metadata.creation_timestamp
-    return timestamp(born) if born else ""
+def _unmark(old: Member, why: str) -> Step:
+    return Update(
+        target=old.claim,
+        changes={"metadata": {"annotations": marks.unmarked(old.claim)}},
+        reason="DriftCleared",
+        message=f"its mark is taken back: {why}",
+        event=Event(old.claim, "DriftCleared", why),
+    )

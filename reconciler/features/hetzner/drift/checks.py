@@ -9,9 +9,9 @@ import attrs
 
 from reconciler.features.hetzner.cloud import offerings
 from reconciler.features.hetzner.cloud.records import Server, is_assigned
-from reconciler.features.hetzner.drift import digests
+from reconciler.features.hetzner.drift import digests, karpenter
 from reconciler.features.hetzner.kinds import keys, poolhash, requirements
-from reconciler.features.hetzner.kinds.specs import ClassSpec
+from reconciler.features.hetzner.kinds.specs import ClassSpec, Requirement
 from reconciler.features.hetzner.kinds.views import REGISTERED, Claim, NodeClass, Pool, period
 
 
@@ -40,6 +40,8 @@ class Case:
     catalogue: Collection[str] | None = None
     settled: bool = True
     """Whether the claim is old enough for its type and zone to be questioned."""
+    provider: karpenter.Provider | None = None
+    """Beside Karpenter, whose rules then judge the pool's template and requirements."""
 
 
 @attrs.frozen
@@ -62,7 +64,7 @@ def _template(case: Case) -> CheckResult:
     if (pair := hashes(case.claim, case.pool_hash)) is None:
         return UNKNOWN
     template, accepted = case.pool.spec.template, [pair[1]]
-    if period(template.spec.termination_grace_period) == timedelta():
+    if period(template.spec.termination_grace_period) == timedelta() and not case.provider:
         with suppress(ValueError):
             accepted.append(poolhash.of_first_release(template))
     return CLEAN if pair[0] in accepted else "the pool's template has changed"
@@ -70,13 +72,18 @@ def _template(case: Case) -> CheckResult:
 
 def _requirements(case: Case) -> CheckResult:
     labels = case.claim.labels
+    if case.provider:
+        term = karpenter.unmet(case.pool, labels, case.provider)
+        return _unmet(term, labels.get(term.key)) if term else CLEAN
     if kind := labels.get(keys.TYPE):
         # Karpenter sets this label to any one of the families that the pool allows.
         labels = labels | {keys.FAMILY: offerings.family(kind)}
     term = requirements.unmet(case.pool.spec.template.spec.requirements, labels)
-    if term is None:
-        return CLEAN
-    value, wanted = requirements.value_of(term.key, labels), " ".join((term.operator, *term.values))
+    return _unmet(term, requirements.value_of(term.key, labels)) if term else CLEAN
+
+
+def _unmet(term: Requirement, value: str | None) -> str:
+    wanted = " ".join((term.operator, *term.values))
     return f"label {term.key} is {value or 'absent'}, and the pool wants {wanted}"
 
 
@@ -200,6 +207,9 @@ PROVIDER: Mapping[str, Callable[[Case, Server, ClassSpec], CheckResult]] = {
     "LabelsDrift": _labels,
 }
 REASONS = (*CORE, *PROVIDER, USER_DATA)
+MARKED = (IMAGE_SELECTOR, "PublicIPv4Drift", "PublicIPv6Drift", USER_DATA)
+"""What neither of Karpenter's providers checks."""
+KARPENTERS = tuple(reason for reason in REASONS if reason not in MARKED)
 # Hetzner attaches these some time after it accepts a create.
 _ONCE_REGISTERED = (_network, _firewalls, _ipv4, _ipv6)
 

@@ -1,6 +1,6 @@
 """Whether an HCloudNodeClass can launch servers, and from which images."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 
 import attrs
@@ -15,7 +15,7 @@ from reconciler.features.hetzner.kinds.specs import ClassSpec
 from reconciler.features.hetzner.kinds.views import READY, ClassStatus, NodeClass, ResolvedImage
 from reconciler.kube.conditions import Condition
 
-IMAGES = "ImagesReady"
+IMAGES = images.CONDITION
 NETWORK = "NetworkReady"
 RESOURCES = "ResourcesReady"
 USER_DATA = digests.CONDITION
@@ -32,6 +32,8 @@ class Facts:
     firewalls: Mapping[int, bool | CloudError]
     ssh_keys: Mapping[int, bool | CloudError]
     locations: Sequence[str] | CloudError
+    running: Collection[int] = ()
+    """The images of its nodes."""
 
 
 def validated(
@@ -39,6 +41,8 @@ def validated(
 ) -> NodeClass:
     """The class with the status that these facts call for."""
     images_ready, resolved = _images(node_class, facts)
+    message = f"{images_ready.message} {images.rule(node_class)}".strip()
+    images_ready = images_ready._replace(message=message)
     if facts.network is False and node_class.images:
         # Another project may have answered, and its snapshots must not replace those on record.
         resolved = node_class.status.resolved_images
@@ -92,13 +96,13 @@ def _images(node_class: NodeClass, facts: Facts) -> tuple[Condition, tuple[Resol
             return false(
                 IMAGES, "ImageResolutionFailed", str(matching)
             ), node_class.status.resolved_images
-        if image := images.resolve(matching, node_class.images.get(architecture)):
+        if image := images.resolve(matching, node_class.images.get(architecture), facts.running):
             resolved.append(ResolvedImage(architecture, image))
     if resolved:
         return true(IMAGES, "ImagesResolved"), tuple(resolved)
     words = " and ".join(repr(word) for word in (selector.family, selector.version) if word)
     tagged = f" and labels {labels.selector(selector.selector)}" if selector.selector else ""
-    return false(IMAGES, "ImageNotFound", f"no snapshot has {words} in its description{tagged}"), ()
+    return false(IMAGES, "ImageNotFound", f"no image has {words} in its description{tagged}"), ()
 
 
 def _network(spec: ClassSpec, facts: Facts) -> Condition:

@@ -52,6 +52,11 @@ def salt(node_class: NodeClass, claims: Iterable[Claim]) -> str:
     return min(in_use, default=hashlib.sha256(node_class.uid.encode()).hexdigest()[:16])
 
 
+def unknown(like: str) -> str:
+    """The digest for user data that we did not see. It differs from every other with that salt."""
+    return f"{_salt_in(like)}.{'f' * 32}"
+
+
 def fingerprint(text: str) -> str:
     """As `ClassSpec.user_data_digest`. It is quick to guess from, so it never leaves memory."""
     return hashlib.sha256(text.encode()).hexdigest() if text else ""

@@ -1,12 +1,26 @@
-"""Which snapshot an image selector means."""
+"""Which image a selector means.
 
-from collections.abc import Iterable
+A version matches whole: `v1.9.1` is not `v1.9.10`. Karpenter's providers and our 0.2.0 took any
+substring, so an image that is in use by that rule stays until the selector is next edited. The
+message of the class's `ImagesReady` records which rule holds.
+"""
+
+import hashlib
+import re
+from collections.abc import Collection, Iterable
+
+import msgspec
 
 from reconciler.features.hetzner.cloud.records import ARCHITECTURES, Image
 from reconciler.features.hetzner.kinds import labels
 from reconciler.features.hetzner.kinds.specs import ImageSelector
+from reconciler.features.hetzner.kinds.views import NodeClass
+from reconciler.kube import conditions
 
+CONDITION = "ImagesReady"
 FAMILIES = ("talos", "ubuntu")
+WHOLE = "(the version matches whole)"
+_IN_PART = "(an image in use may match the version in part, under selector "
 
 
 def invalid(selector: ImageSelector) -> str | None:
@@ -16,19 +30,63 @@ def invalid(selector: ImageSelector) -> str | None:
     return why and f"imageSelector.selector: {why}"
 
 
-def matches(image: Image, selector: ImageSelector, architecture: str) -> bool:
-    description = (image.description or "").lower()
+def types(selector: ImageSelector) -> tuple[str, ...]:
+    """Hetzner has images of its own for Ubuntu. They have no labels."""
+    has_system = selector.family == "ubuntu" and not selector.selector
+    return ("snapshot", "system") if has_system else ("snapshot",)
+
+
+def matches(
+    image: Image, selector: ImageSelector, architecture: str, *, in_part: bool = False
+) -> bool:
+    description, version = (image.description or "").lower(), selector.version.strip().lower()
+    ending = "(?![0-9])" if version[-1:].isdigit() and not in_part else ""
     return (
-        (image.type, image.status) == ("snapshot", "available")
-        and image.architecture == ARCHITECTURES[architecture]
+        image.type in types(selector)
+        and (image.status, image.architecture) == ("available", ARCHITECTURES[architecture])
         and (image.deleted, image.deprecated, image.deprecation) == (None, None, None)
         and selector.selector.items() <= image.labels.items()
         and selector.family in description
-        and selector.version.strip().lower() in description
+        and re.search(re.escape(version) + ending, description) is not None
     )
 
 
-def resolve(matching: Iterable[Image], recorded: int | None) -> int | None:
-    """The recorded image while it still matches, so that publishing a snapshot rolls nothing."""
-    best = max(matching, key=lambda i: (i.id == recorded, i.created, i.id), default=None)
+def resolve(
+    matching: Iterable[Image], recorded: int | None, running: Collection[int] = ()
+) -> int | None:
+    """The recorded image while it still matches, so that publishing a snapshot rolls nothing.
+
+    Next comes a system image that nodes are `running`, and then the newest snapshot.
+    """
+
+    def rank(image: Image) -> tuple[object, ...]:
+        system = image.type == "system"
+        in_use = system and image.id in running
+        return image.id == recorded, in_use, not system, image.created, image.id
+
+    best = max(matching, key=rank, default=None)
     return best.id if best else None
+
+
+def may_match_in_part(node_class: NodeClass) -> bool:
+    """Whether its selector is still the one whose images were resolved by substring."""
+    stored = conditions.find(node_class.status.conditions, CONDITION) or {}
+    message = str(stored.get("message", ""))
+    if WHOLE in message or _IN_PART in message:
+        return message.endswith(_in_part(node_class.spec.image_selector))
+    unedited = stored.get("observedGeneration") == node_class.metadata.generation
+    return unedited and bool(node_class.images)
+
+
+def rule(node_class: NodeClass) -> str:
+    """How the message of its `ImagesReady` is to end. Empty where both rules are the same."""
+    selector = node_class.spec.image_selector
+    if not selector.version.strip()[-1:].isdigit():
+        return ""
+    return _in_part(selector) if may_match_in_part(node_class) else WHOLE
+
+
+def _in_part(selector: ImageSelector) -> str:
+    named = selector.family, selector.version, selector.selector
+    digest = hashlib.sha256(msgspec.json.encode(named, order="sorted")).hexdigest()
+    return f"{_IN_PART}{digest[:8]})"

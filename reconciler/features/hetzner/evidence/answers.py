@@ -160,10 +160,28 @@ class Evidence:
         answer = await self._get(("servers of", claim.uid), ask, None, claim, fresh=fresh)
         return answer.value, asked
 
-    async def catalogue(self) -> list[ServerType] | CloudError:
+    async def catalogue(self, node_class: NodeClass | None = None) -> list[ServerType] | CloudError:
+        """Every type, with the locations in which it can be ordered, for this class if given."""
         life = self._settings.catalogue_period
         types = (await self._get("types", self._cloud.server_types, keep_for=life)).value
-        return types if isinstance(types, CloudError) else offerings.without_retired(types, now())
+        if isinstance(types, CloudError):
+            return types
+        disks: dict[str, float] = {}
+        for id in node_class.images.values() if node_class else ():
+            if isinstance(image := await self.lasting_image(id), CloudError):
+                return image
+            disks |= {image.architecture: image.disk_size} if image else {}
+        return offerings.without_small_disks(offerings.without_retired(types, now()), disks)
+
+    async def images(self, node_class: NodeClass, architecture: str) -> list[Image] | CloudError:
+        """Those of the selector's types and labels, whatever their description."""
+        selector = node_class.spec.image_selector
+        if images.invalid(selector):
+            return []
+        types = images.types(selector)
+        question = "images", types, architecture, frozenset(selector.selector.items())
+        ask = partial(self._cloud.images, types, architecture, selector.selector)
+        return (await self._get(question, ask, node_class)).value
 
     async def matching(
         self, node_class: NodeClass, architecture: str, in_use: int | None
@@ -172,24 +190,33 @@ class Evidence:
         selector = node_class.spec.image_selector
         if images.invalid(selector):
             return ()
-        question = "images", architecture, frozenset(selector.selector.items())
-        ask = partial(self._cloud.snapshots, architecture, selector.selector)
-        listed = (await self._get(question, ask, node_class)).value
-        if isinstance(listed, CloudError):
+        if isinstance(listed := await self.images(node_class, architecture), CloudError):
             return listed
-        found = [image for image in listed if images.matches(image, selector, architecture)]
+        spared = in_use, node_class.images.get(architecture)
+        lenient = images.may_match_in_part(node_class)
+
+        def matches(image: Image) -> bool:
+            in_part = lenient and image.id in spared
+            return images.matches(image, selector, architecture, in_part=in_part)
+
+        found = list(filter(matches, listed))
         if in_use is None or any(image.id == in_use for image in found):
             return found
         if isinstance(image := await self.image(in_use, node_class), CloudError):
             return image
-        return [*found, image] if image and images.matches(image, selector, architecture) else found
+        return [*found, image] if image and matches(image) else found
 
     async def image(
         self, id: int, node_class: NodeClass | None = None
     ) -> Image | CloudError | None:
         return (await self._get(("image", id), partial(self._cloud.image, id), node_class)).value
 
-    async def about(self, node_class: NodeClass) -> classes.Facts:
+    async def lasting_image(self, id: int) -> Image | CloudError | None:
+        """For its size and its description. It may have been deleted since."""
+        ask, life = partial(self._cloud.image, id), self._settings.catalogue_period
+        return (await self._get(("lasting image", id), ask, keep_for=life)).value
+
+    async def about(self, node_class: NodeClass, claims: Iterable[Claim] = ()) -> classes.Facts:
         async def exists(
             kind: Literal["network", "firewall", "ssh_key"], id: int
         ) -> bool | CloudError:
@@ -204,6 +231,7 @@ class Evidence:
             {id: await exists("firewall", id) for id in spec.firewall_ids},
             {id: await exists("ssh_key", id) for id in spec.ssh_key_ids},
             places.value,
+            {claim.image_id for claim in claims if claim.image_id},
         )
 
     async def _get(

@@ -28,6 +28,8 @@ OFFERED = (FAMILY, TYPE, ZONE, ARCH, OS, CAPACITY_TYPE, *SAME_AS)
 
 CLUSTER = "karpenter.sh/cluster"
 CLAIM = "karpenter.sh/nodeclaim"
+MANAGED_BY = "karpenter.sh/managed-by"
+"""One of the two providers lists only the servers on which this is `karpenter`."""
 CLAIM_UID = PREFIX + "claim-uid"
 """On a server: the very claim that we launched it for. A restored one has the same name."""
 RENAMED = {CLASS: "karpenter.sh/hcloudnodeclass", FAMILY: "karpenter.sh/server-family"}
@@ -40,6 +42,7 @@ ON_SERVERS = frozenset(
         CLUSTER,
         CLAIM,
         CLAIM_UID,
+        MANAGED_BY,
         POOL,
         USER_DATA,
         *RENAMED.values(),
@@ -63,6 +66,8 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DEADLINE = "karpenter.sh/nodeclaim-termination-timestamp"
 
 DRIFT = PREFIX + "drift"
+MARKS = PREFIX + "marks"
+"""On a pool: the record of companion mode."""
 DRIFTED_SUFFIX = "-drifted"
 REPLACES = PREFIX + "replaces"
 REVISION = PREFIX + "revision"

@@ -37,6 +37,9 @@ CLASSES = Resource(f"{GROUP}/v1", CLASS_KIND, "hcloudnodeclasses", namespaced=Fa
 POOLS = Resource("karpenter.sh/v1", "NodePool", "nodepools", namespaced=False)
 CLAIMS = Resource("karpenter.sh/v1", "NodeClaim", "nodeclaims", namespaced=False)
 
+KUBERNETES_NAME = {"x86": "amd64", "arm": "arm64"}
+"""Hetzner's name for an architecture, and Kubernetes'."""
+
 READY = "Ready"
 LAUNCHED = "Launched"
 REGISTERED = "Registered"
@@ -84,7 +87,9 @@ class NodeClass(Object, frozen=True):
 
     @property
     def images(self) -> dict[str, int]:
-        return {each.architecture: each.id for each in self.status.resolved_images if each.id}
+        """By Kubernetes' name for the architecture. One of the two providers writes Hetzner's."""
+        resolved = (each for each in self.status.resolved_images if each.id)
+        return {KUBERNETES_NAME.get(e.architecture, e.architecture): e.id for e in resolved}
 
     @property
     def readiness(self) -> str | None:
@@ -212,7 +217,15 @@ class Node(Object, frozen=True):
 
 
 _STEERING = (PAUSED, *keys.ON_POOLS, *keys.ON_NODES, keys.ROLL_ON_USER_DATA)
-_ANNOTATIONS = (*_STEERING, keys.HASH, keys.HASH_VERSION, keys.ROLL, keys.PROVEN, keys.LAUNCHES)
+_ANNOTATIONS = (
+    *_STEERING,
+    keys.HASH,
+    keys.HASH_VERSION,
+    keys.ROLL,
+    keys.PROVEN,
+    keys.LAUNCHES,
+    keys.MARKS,
+)
 _NODE_ANNOTATIONS = (*_STEERING, keys.DO_NOT_DISRUPT, keys.TAINTED)
 
 

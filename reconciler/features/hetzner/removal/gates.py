@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import attrs
 import msgspec
 
 from reconciler.features.hetzner.kinds import keys
@@ -54,9 +55,16 @@ def _read(claim: Claim, key: str, unreadable: Gate) -> Gate | None:
         return unreadable
 
 
+@attrs.frozen(kw_only=True, eq=False)
+class WriteGate(Update):
+    gate: Gate | None
+    """Companion mode takes it from here, and stores it on the pool."""
+
+
 def write(claim: Claim, key: str, gate: Gate | None, event: Event | None = None) -> Step:
-    return Update(
+    return WriteGate(
         target=claim,
+        gate=gate,
         changes={"metadata": {"annotations": {key: gate and msgspec.json.encode(gate).decode()}}},
         reason="GateOutdated",
         message=f"its health gate is {f'recorded as {gate.phase}' if gate else 'removed'}",

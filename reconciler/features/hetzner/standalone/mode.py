@@ -4,6 +4,7 @@ from reconciler.features.hetzner.fleet import Fleet
 from reconciler.features.hetzner.kinds.views import CLAIMS, CLASSES, POOLS
 from reconciler.features.hetzner.removal.cluster import Cluster
 from reconciler.features.hetzner.scheduling.views import CSI_NODES, PDBS, VOLUME_CLAIMS, VOLUMES
+from reconciler.features.hetzner.settings import KARPENTER_LEASES
 from reconciler.features.hetzner.standalone import lookahead
 from reconciler.features.hetzner.standalone.classrollout.controller import ClassRolloutReconciler
 from reconciler.features.hetzner.standalone.drift.controller import DriftReconciler
@@ -24,6 +25,7 @@ from reconciler.kube.kinds import (
     SECRETS,
     STATEFUL_SETS,
 )
+from reconciler.kube.objects import Key
 from reconciler.loop.feature import READ, Right
 from reconciler.loop.findings import Finding
 
@@ -33,6 +35,9 @@ class Standalone:
         self._fleet = fleet
         for lease in fleet.settings.rivals or ():
             fleet.ctx.rival(lease)
+        # Each provider names its Lease in its own way, so the setting alone could miss it.
+        ignored = (*fleet.settings.ignored_leases, *(fleet.settings.rivals or ()))
+        fleet.ctx.rival(Key("", KARPENTER_LEASES), ignored)
         cluster, settings = Cluster(fleet), fleet.settings
         history = History(settings.pool_backoff)
         sold_out = SoldOut(settings.sold_out_period, fleet.ctx.api.now)

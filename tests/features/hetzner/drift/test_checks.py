@@ -1,15 +1,11 @@
 import pytest
 from msgspec.structs import replace
 
-from reconciler.features.hetzner.companion import decisions
 from reconciler.features.hetzner.drift import checks
-from reconciler.features.hetzner.drift.checks import CLEAN, UNKNOWN, Case, Drift
-from reconciler.features.hetzner.fleet import Assessment
+from reconciler.features.hetzner.drift.checks import CLEAN, UNKNOWN, Case
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.views import ClassStatus
-from reconciler.kube.objects import PAUSED, Meta
-from reconciler.kube.views import ConfigMap
-from tests.features.hetzner.builders import ago, claim, condition, node_class, pool, server
+from tests.features.hetzner.builders import claim, condition, node_class, pool, server
 
 HIT = "drifted"
 LAUNCHED = claim(conditions=["Launched"])
@@ -221,53 +217,3 @@ def test_a_first_hit_needs_trust_and_a_record_goes_only_when_clean(
 ):
     found = checks.conclude(given, recorded, trusted=trusted)
     assert (found and (found.reason, found.confirmed)) == expected
-
-
-FOUND = Drift("NetworkDrift", "")
-KEY = "uid-default.1.NetworkDrift"
-MARKS = {keys.HASH: "1-drifted", keys.DRIFT: "NetworkDrift"}
-MARKED = claim(annotations={**MARKS, keys.HASH_VERSION: "v3"})
-PAUSE = {"annotations": {PAUSED: "true"}}
-
-
-@pytest.mark.parametrize(
-    ("given", "expected"),
-    [
-        ({}, [KEY, MARKS]),
-        ({"node_class": node_class(ready=None)}, [KEY, MARKS]),
-        ({"baselines": {KEY: ago(60)}}, [MARKS]),
-        ({"claim": MARKED}, None),
-        ({"claim": MARKED, "found": None}, [{keys.HASH: "1", keys.DRIFT: None}]),
-        ({"claim": MARKED, "found": Drift("NetworkDrift", "", confirmed=False)}, None),
-        ({"found": None}, None),
-        ({"claim": claim(annotations={**claim().annotations, PAUSED: "true"})}, "Paused"),
-        ({"pool": pool(meta=PAUSE)}, "Paused"),
-        ({"node_class": node_class(meta=PAUSE)}, "Paused"),
-        ({"node_class": node_class(ready="False")}, "NodeClassNotReady"),
-        ({"node_class": node_class(meta={"generation": 2})}, "NodeClassNotReady"),
-        (
-            {"claim": MARKED, "found": None, "node_class": node_class(ready="False")},
-            "NodeClassNotReady",
-        ),
-        ({"pool_hash": None}, "CannotSignal"),
-        ({"baselines": {KEY: ago(61)}}, "BornDrifted"),
-    ],
-)
-def test_companion_marks(given, expected):
-    usual = {"claim": claim(), "pool": pool(), "pool_hash": ("1", "v3"), "node_class": node_class()}
-    fields = usual | {"found": FOUND, "baselines": {}} | given
-    assessment = Assessment(fields.pop("found"), {}, True, None)
-    config_map = ConfigMap(metadata=Meta(name="baselines"), data=fields.pop("baselines"))
-    snapshot = decisions.Snapshot(**fields, assessment=assessment, config_map=config_map)
-    plan = decisions.decide(snapshot)
-    writes = [getattr(s, "key", None) or s.changes["metadata"]["annotations"] for s in plan.steps]
-    blocker = next((each.reason for each in plan.findings if each.state != "drifted"), None)
-    assert (writes or blocker) == expected
-
-
-def test_a_baseline_is_the_newest_claim_and_outdated_ones_go():
-    edited = node_class({"amd64": 2}, meta={"generation": 2})
-    key = decisions.baseline_key(claim(), edited, "ImageSelectorDrift")
-    claims = [claim(), claim(creationTimestamp=ago(5))]
-    changes = decisions.baseline_changes(key, [KEY, "uid-default.2.LabelsDrift"], claims, [edited])
-    assert changes == {KEY: None, "uid-default.2.ImageSelectorDrift.2": ago(5)}

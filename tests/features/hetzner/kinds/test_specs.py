@@ -26,7 +26,7 @@ from tests.features.hetzner.builders import CATALOGUE, NOW, ago, claim, image, n
     ("candidate", "matches"),
     [
         (image(labels={"k": "v"}), True),
-        (image(labels={"k": "v"}, description="TALOS V1.90"), True),
+        (image(labels={"k": "v"}, description="TALOS V1.9.0"), True),
         (image(), False),
         *(
             (image(labels={"k": "v"}, **wrong), False)

@@ -8,7 +8,7 @@ from reconciler.features.hetzner.kinds.readiness import true, unknown
 from reconciler.features.hetzner.kinds.views import INITIALIZED, REGISTERED, Claim, Node
 from reconciler.kube import quantities
 from reconciler.kube.conditions import Condition
-from reconciler.kube.objects import JSON, PREFIX
+from reconciler.kube.objects import JSON, PREFIX, only
 from reconciler.kube.taints import has_taint, with_taint, without_taint
 
 NO_NODE = unknown(REGISTERED, "NodeNotFound", "no Node has this server's provider ID")
@@ -20,6 +20,7 @@ _EPHEMERAL = (
     {"key": "node.cloudprovider.kubernetes.io/uninitialized", "effect": "NoSchedule"},
     keys.UNREGISTERED,
 )
+_ZONES = (keys.ZONE, "failure-domain.beta.kubernetes.io/zone")
 _READINESS = "readiness.k8s.io/"
 
 
@@ -34,8 +35,10 @@ def registration(claim: Claim, node: Node) -> JSON | None:
         startup = () if keys.INITIALIZED in node.labels else claim.spec.startup_taints or ()
         for taint in (*(claim.spec.taints or ()), *startup):
             taints = with_taint(taints, msgspec.to_builtins(taint))
+    # The cloud controller manager may have given it a datacenter, such as fsn1-dc14, as its zone.
+    labels = offerings.corrected(claim.labels) | only(node.labels, _ZONES)
     metadata = {
-        "labels": offerings.corrected(claim.labels) | {keys.REGISTERED: "true"},
+        "labels": labels | {keys.REGISTERED: "true"},
         "annotations": {k: v for k, v in claim.annotations.items() if not k.startswith(PREFIX)},
         "finalizers": [keys.FINALIZER],
         "ownerReferences": [claim.as_owner()],

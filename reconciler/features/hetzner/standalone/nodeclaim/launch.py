@@ -13,14 +13,13 @@ from reconciler.features.hetzner.cloud import errors, offerings
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.offerings import Offering
 from reconciler.features.hetzner.cloud.records import Server
-from reconciler.features.hetzner.drift import digests
+from reconciler.features.hetzner.drift import digests, userdata
 from reconciler.features.hetzner.evidence.answers import labelled_servers
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.readiness import false, unknown
 from reconciler.features.hetzner.kinds.specs import ClaimSpec, Requirement
 from reconciler.features.hetzner.kinds.views import LAUNCHED, Claim, NodeClass
 from reconciler.features.hetzner.removal.cluster import Cluster
-from reconciler.features.hetzner.standalone import userdata
 from reconciler.features.hetzner.standalone.history import OUTAGE, SoldOut
 from reconciler.features.hetzner.standalone.nodeclaim import placement
 from reconciler.features.hetzner.standalone.nodeclaim.actions import Actions
@@ -44,7 +43,7 @@ def narrowed_spec(claim: Claim) -> ClaimSpec:
 def create_request(claim: Claim, node_class: NodeClass, offering: Offering, cluster: str) -> JSON:
     spec = node_class.spec
     pool = {keys.POOL: claim.pool_key.name} if claim.pool_key.name else {}
-    ours = {keys.CLUSTER: cluster, keys.CLASS: node_class.name}
+    ours = {keys.CLUSTER: cluster, keys.MANAGED_BY: "karpenter", keys.CLASS: node_class.name}
     ours |= {keys.CLAIM: claim.name, keys.CLAIM_UID: claim.uid}
     tags = {keys.RENAMED.get(key, key): v for key, v in (ours | pool | offering.labels).items()}
     return {
@@ -94,7 +93,8 @@ class Launcher:
         return next((server for server in servers if server.status != "deleting"), None)
 
     async def _create(self, claim: Claim, node_class: NodeClass) -> Server | Condition:
-        if isinstance(catalogue := await self._cluster.fleet.evidence().catalogue(), CloudError):
+        catalogue = await self._cluster.fleet.evidence().catalogue(node_class)
+        if isinstance(catalogue, CloudError):
             raise catalogue.with_traceback(None)
         try:
             fitting = offerings.ranked(catalogue, node_class, narrowed_spec(claim))

@@ -2,11 +2,10 @@ from collections.abc import Iterable
 
 import attrs
 
-from reconciler.features.hetzner.drift import classes, digests
+from reconciler.features.hetzner.drift import classes, digests, userdata
 from reconciler.features.hetzner.fleet import Fleet
 from reconciler.features.hetzner.kinds.specs import OVERSIZED
 from reconciler.features.hetzner.kinds.views import CLASSES, NodeClass
-from reconciler.features.hetzner.standalone import userdata
 from reconciler.features.hetzner.standalone.nodeclass import decisions
 from reconciler.features.hetzner.standalone.nodeclass.decisions import Snapshot
 from reconciler.kube.conditions import Condition
@@ -32,7 +31,8 @@ class NodeClassReconciler(Reconciler[Snapshot]):
         fleet, evidence = self._fleet, self._fleet.evidence()
         if (node_class := fleet.classes.get(key)) is None:
             return None
-        facts = await evidence.about(node_class) if fleet.settings.has_token else None
+        claims = fleet.claims_of_class[key]
+        facts = await evidence.about(node_class, claims) if fleet.settings.has_token else None
         new_secret = fleet.switches_secret(node_class)
         user_data = classes.presumed_user_data(node_class, new_secret=new_secret)
         unrecorded = node_class.ref in self.ctx.edited or not digests.of_class(node_class)
@@ -47,7 +47,7 @@ class NodeClassReconciler(Reconciler[Snapshot]):
             else:
                 user_data = classes.with_digest(user_data, await fleet.digest(node_class, inline))
         return Snapshot(
-            claims=fleet.claims_of_class[key],
+            claims=claims,
             node_class=node_class,
             facts=facts,
             user_data=user_data,
@@ -68,7 +68,7 @@ class NodeClassReconciler(Reconciler[Snapshot]):
             return snapshot
         node_class = snapshot.node_class
         # A token file that has become unreadable is a failure to put on record.
-        facts = snapshot.facts or await self._fleet.evidence().about(node_class)
+        facts = snapshot.facts or await self._fleet.evidence().about(node_class, snapshot.claims)
         user_data = await self._read_user_data(node_class)
         return attrs.evolve(snapshot, facts=facts, user_data=user_data, conclusive=True)
 

@@ -5,6 +5,8 @@ import attrs
 import msgspec
 
 from reconciler.features.hetzner import findings
+from reconciler.features.hetzner.cloud.errors import CloudError
+from reconciler.features.hetzner.cloud.records import Image
 from reconciler.features.hetzner.drift import classes, digests
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.views import Claim, NodeClass
@@ -50,6 +52,7 @@ def decide(snapshot: Snapshot) -> Plan:
         steps=steps,
         findings=[
             *findings.of_class(after, new_secret=snapshot.new_secret),
+            *findings.partial_matches(after, _images(snapshot)),
             *_stale_nodes(snapshot, after),
             *findings.unavailable(snapshot.unanswered),
         ],
@@ -57,6 +60,11 @@ def decide(snapshot: Snapshot) -> Plan:
         # Secrets are not watched, and one is often created just after its class.
         retry=None if snapshot.user_data.holds else Retry(min(1, snapshot.poll), snapshot.poll),
     )
+
+
+def _images(snapshot: Snapshot) -> Iterator[Image]:
+    for matching in snapshot.facts.matching.values() if snapshot.facts else ():
+        yield from () if isinstance(matching, CloudError) else matching
 
 
 def _stale_nodes(snapshot: Snapshot, node_class: NodeClass) -> Iterator[Finding]:

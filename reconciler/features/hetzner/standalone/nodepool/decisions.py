@@ -20,6 +20,7 @@ from reconciler.features.hetzner.standalone.nodepool import (
     rollout,
     scaling,
     starts,
+    takeover,
 )
 from reconciler.features.hetzner.standalone.nodepool.rollout import Stages
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
@@ -36,6 +37,7 @@ _ROUTINE = ("Replacing", "Paused", "WaitingForDaemonSets", "WaitingForWorkloads"
 
 
 def decide(snapshot: Snapshot) -> Plan:
+    snapshot, adoptions = takeover.adopt(snapshot)
     stages, last = _stages(snapshot)
     on_nodes = combined([stages.replacements, stages.scaled.outcome, last])
     whole = combined([stages.gates, on_nodes])
@@ -49,7 +51,7 @@ def decide(snapshot: Snapshot) -> Plan:
     return Plan(
         subjects=[snapshot.pool] if exists else [],
         # The record comes first, so that a failure is counted before its traces are removed.
-        steps=[*(_record(snapshot, stages) if exists else ()), *whole.steps],
+        steps=[*adoptions, *(_record(snapshot, stages) if exists else ()), *whole.steps],
         findings=[
             *findings.unavailable(snapshot.unanswered),
             *(_of_pool(snapshot, stages.failures) if exists else ()),

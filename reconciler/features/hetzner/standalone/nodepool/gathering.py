@@ -10,14 +10,13 @@ from reconciler.features.hetzner.evidence.answers import Evidence
 from reconciler.features.hetzner.fleet import Assessment, is_checked
 from reconciler.features.hetzner.kinds import keys, revisions
 from reconciler.features.hetzner.kinds.views import DRIFTED, INITIALIZED, Claim, NodeClass, Pool
-from reconciler.features.hetzner.removal import policy
+from reconciler.features.hetzner.removal import sequence
 from reconciler.features.hetzner.removal.cluster import Cluster
 from reconciler.features.hetzner.removal.outcomes import Blocker
 from reconciler.features.hetzner.removal.snapshot import Member
 from reconciler.features.hetzner.standalone import history, progress
 from reconciler.features.hetzner.standalone.history import History, SoldOut
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
-from reconciler.kube.objects import Key
 from reconciler.loop.findings import State
 from reconciler.turns import in_turns
 
@@ -51,7 +50,7 @@ class Gatherer:
     ) -> Snapshot:
         cluster, evidence = self._cluster, self._fleet.evidence()
         members = await self._members(pool, node_class, claims, evidence, thorough)
-        catalogue, now = await evidence.catalogue(), cluster.api.now()
+        catalogue, now = await evidence.catalogue(node_class), cluster.api.now()
         remembered = self._history.of(pool.key), self._sold_out.pairs()
         launches, sold_out = history.with_stored(pool, *remembered, now)
         return Snapshot(
@@ -124,40 +123,20 @@ class Gatherer:
         )
 
     def _roll_after(self, pool: Pool, node_class: NodeClass | None) -> Blocker | None:
-        fleet, advice = self._fleet, f"correct the annotation {keys.ROLL_AFTER}"
-        for name in policy.read(pool).roll_after:
-            said = f"it rolls after NodePool {name}, which"
-            if not isinstance(other := fleet.pools.peek(Key("", name)), Pool):
-                return Blocker(
-                    State.HELD, "RollAfter", f"{said} is not one that we can read", advice
-                )
-            if pool.name in self._before(other):
-                return Blocker(State.HELD, "RollAfter", f"{said} rolls after it", advice)
-            used = (
-                node_class
-                if other.class_key == pool.class_key
-                else fleet.classes.peek(other.class_key)
-            )
-            if not (isinstance(used, NodeClass) and self._has_rolled_out(other, used)):
-                state = State.HELD if progress.is_stalled(other) else State.WAITING
-                return Blocker(state, "RollAfter", f"{said} has not rolled out", "see to that pool")
-        return None
+        def unfinished(other: Pool) -> State | None:
+            same = other.class_key == pool.class_key
+            used = node_class if same else self._fleet.classes.peek(other.class_key)
+            if isinstance(used, NodeClass) and self._has_rolled_out(other, used):
+                return None
+            return State.HELD if progress.is_stalled(other) else State.WAITING
+
+        return sequence.roll_after(pool, self._fleet.pools, unfinished)
 
     def _has_rolled_out(self, pool: Pool, node_class: NodeClass) -> bool:
         # New user data in a Secret changes no generation, so the record may not show it yet.
         claims = self._fleet.claims_of_pool[pool.key] if digests.is_opted_in(node_class) else ()
         stale = any(digests.is_stale(claim, node_class) for claim in claims)
         return progress.is_rolled_out(pool, node_class) and not stale
-
-    def _before(self, pool: Pool) -> set[str]:
-        """The names of the pools that it rolls after, and that those do."""
-        found, unvisited = set(), list(policy.read(pool).roll_after)
-        while unvisited:
-            if (name := unvisited.pop()) not in found:
-                found.add(name)
-                if isinstance(other := self._fleet.pools.peek(Key("", name)), Pool):
-                    unvisited += policy.read(other).roll_after
-        return found
 
 
 def _is_clean(found: Assessment, is_current: bool, evidence: Evidence) -> bool:

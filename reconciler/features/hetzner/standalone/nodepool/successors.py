@@ -28,6 +28,7 @@ def imagined(old: Member, offering: Offering, snapshot: Snapshot) -> NodeInfo:
         for key, value in offering.labels.items()
         if key not in node.labels or requirements.value_of(key, before) != value
     }
+    labels |= _zone(offering.location, snapshot)
     # Each label of a template is also a requirement of the claims that were made from it.
     required = {term.key for term in old.claim.spec.requirements}
     types = () if isinstance(snapshot.catalogue, CloudError) else snapshot.catalogue
@@ -40,6 +41,13 @@ def imagined(old: Member, offering: Offering, snapshot: Snapshot) -> NodeInfo:
         old_size=_size(Offering(old_type, "")) if old_type else old.claim.status.capacity,
         new_size=_size(offering),
     )
+
+
+def _zone(location: str, snapshot: Snapshot) -> dict[str, str]:
+    """The datacenter that the cloud controller manager has given other Nodes there, if it has."""
+    zones = (node.labels.get(keys.ZONE, "") for node in snapshot.surroundings.nodes)
+    found = next((zone for zone in zones if zone.startswith(f"{location}-")), None)
+    return {keys.ZONE: found} if found else {}
 
 
 def _size(offering: Offering) -> dict[str, int]:

@@ -1,0 +1,50 @@
+"""The findings that say which nodes will be replaced, by our marks or by Karpenter alone."""
+
+from collections.abc import Iterator
+
+from reconciler.features.hetzner import findings
+from reconciler.features.hetzner.companion.snapshot import Snapshot, is_taken
+from reconciler.features.hetzner.drift import checks, karpenter
+from reconciler.features.hetzner.drift.checks import Drift
+from reconciler.features.hetzner.kinds import budgets, keys, marks, readiness
+from reconciler.features.hetzner.kinds.views import DISRUPTION, DRIFTED
+from reconciler.features.hetzner.removal.snapshot import Member
+from reconciler.loop.findings import Effect, Finding, State
+from reconciler.words import counted
+
+
+def of(snapshot: Snapshot) -> Iterator[Finding]:
+    pool = snapshot.pool
+    on_nodes = [finding for member in snapshot.alive if (finding := _fate(member, snapshot))]
+    yield from on_nodes
+    if due := sum(finding.effect is Effect.REPLACE for finding in on_nodes):
+        allowed = budgets.allowed(pool.spec.disruption.budgets, snapshot.size, snapshot.now)
+        yield findings.rolling(pool, allowed, due=due, total=len(snapshot.alive))
+    if theirs := len(snapshot.theirs):
+        message = (
+            f"Karpenter replaces {counted(theirs, 'node')} by itself, with no canary and no "
+            "health gate, paused or not"
+        )
+        yield Finding(pool.ref, State.DRIFTED, findings.UNGATED, message)
+    if why := karpenter.endless(pool, snapshot.provider):
+        yield Finding(pool.ref, State.INVALID, "EndlessRoll", why, advice=f"require {keys.ZONE}")
+
+
+def _fate(member: Member, snapshot: Snapshot) -> Finding | None:
+    claim, node_class = member.claim, snapshot.node_class
+    order = findings.Order(checks.resolved_image(claim, node_class))
+    if theirs := snapshot.theirs.get(claim.name):
+        said = Drift(theirs.reason, f"{theirs.detail}, which Karpenter acts on by itself")
+        return findings.replacement(claim, said, order)
+    if due := snapshot.due(member):
+        # A pause keeps a node that is not marked yet, so it must not count as a replacement.
+        paused = member.paused or any(each and each.paused for each in (snapshot.pool, node_class))
+        begun = is_taken(member) or marks.marked_reason(claim) is not None
+        return findings.replacement(claim, due, order, will=begun or not paused)
+    if claim.has(DISRUPTION):
+        reason = readiness.read(claim.status.conditions, DISRUPTION).reason
+        message = f"Karpenter has begun to take it away, as {reason}, and will finish that"
+        effect = Effect.REPLACE if reason == DRIFTED else Effect.DELETE
+        since = claim.since(DISRUPTION)
+        return Finding(claim.ref, State.WAITING, "Replacing", message, effect, since=since)
+    return None
