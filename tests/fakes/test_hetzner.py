@@ -173,6 +173,13 @@ async def test_a_bad_create_is_invalid_input(fake, sdk, order, wrong):
     assert not fake.project.servers
 
 
+async def test_an_image_needs_a_disk_that_holds_it(fake, sdk, order):
+    order |= {"image": fake.project.add_image("large", disk_size=80).id, "server_type": "cx23"}
+    assert await refusal(sdk, "POST", "/servers", json=order) == "invalid_input"
+    assert fake.requests[-1].status == 422
+    assert fake.project.create_server(order | {"server_type": "cx33"})
+
+
 async def test_names_groups_stock_quota_and_protection_are_enforced(fake, sdk, order):
     project = fake.project
     group = project.create_placement_group({"name": "g", "type": "spread"})["placement_group"]["id"]

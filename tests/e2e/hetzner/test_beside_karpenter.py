@@ -227,6 +227,25 @@ async def test_two_pools_of_a_class_share_one_canary(fleet, shop, kube, namespac
 
 
 @slow
+async def test_a_pool_rolls_after_another_and_on_request(fleet, shop, kube):
+    karpenter, service = await shop(nodes=1)
+    later = fleet.node_pool(budgets=ALL, replicas=1)
+    await kube.create(
+        later | {"metadata": {"name": "later", "annotations": {f"{OURS}roll-after": "workers"}}}
+    )
+    (second,) = names(await settled(fleet, 2)) - {"n0"}
+    karpenter.disrupts = False
+    for name in ("n0", second):
+        await kube.patch(
+            "NodeClaim", name, {"metadata": {"annotations": {f"{OURS}replace": "true"}}}
+        )
+        await phases(kube, "Waiting")
+    assert (await says(service, "RollAfter"))["name"] == second
+    karpenter.disrupts = True
+    await eventually(lambda: karpenter.replaced == ["n0", second])
+
+
+@slow
 async def test_plan_predicts_karpenter_by_its_own_rules(fleet, shop, kube):
     fleet.project.add_image("Talos v1.10.0")
     karpenter, service = await shop(ECHOHELLO, nodes=2)

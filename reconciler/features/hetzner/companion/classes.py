@@ -48,9 +48,7 @@ async def predicted(fleet: Fleet, node_class: NodeClass, evidence: Evidence) -> 
 
 def why_unready(node_class: NodeClass | None, name: str) -> Condition | None:
     if node_class is None:
-        return readiness.unknown(
-            READY, "NodeClassNotFound", f"HCloudNodeClass {name} does not exist"
-        )
+        return readiness.false(READY, "NodeClassNotFound", f"HCloudNodeClass {name} does not exist")
     if node_class.ready:
         return None
     status = "False" if node_class.readiness == "False" else "Unknown"

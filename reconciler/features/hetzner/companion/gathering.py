@@ -217,12 +217,11 @@ def _invalid(pool: Pool) -> Condition | None:
 
 def _of_pool(pool: Pool, unready: Condition | None, user_data: UserData) -> Iterator[Finding]:
     if unready and unready.reason != "NodeClassNotReady":  # A class that exists speaks for itself.
-        state = State.INVALID if unready.status == "False" else State.UNKNOWN
-        yield Finding(pool.ref, state, unready.reason, unready.message)
+        yield Finding(pool.ref, State.INVALID, unready.reason, unready.message)
     if user_data.problem:
         message = f"a change of its user data would not be seen: {user_data.problem}"
         advice = "mend the Secret, or give the service a Role that may get it"
-        yield Finding(pool.ref, State.WARNING, "UserDataUnreadable", message, advice=advice)
+        yield Finding(pool.ref, State.UNKNOWN, "UserDataUnreadable", message, advice=advice)
 
 
 async def _mismatches(node_class: NodeClass, evidence: Evidence) -> list[Finding]:

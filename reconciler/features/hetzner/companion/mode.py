@@ -4,7 +4,7 @@ from contextlib import suppress
 import attrs
 
 from reconciler.features.hetzner import findings
-from reconciler.features.hetzner.companion import baselines, classes
+from reconciler.features.hetzner.companion import baselines, classes, outlook
 from reconciler.features.hetzner.companion.controller import MarkReconciler
 from reconciler.features.hetzner.fleet import Fleet
 from reconciler.features.hetzner.kinds.views import CLAIMS, CLASSES, POOLS, Pool
@@ -29,7 +29,8 @@ class Companion:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._ctx = fleet.ctx
-        self._marks = MarkReconciler(Cluster(fleet))
+        self._cluster = Cluster(fleet)
+        self._marks = MarkReconciler(self._cluster)
 
     def rights(self) -> Iterator[Right]:
         ours = self._ctx.namespace
@@ -59,7 +60,7 @@ class Companion:
         return found
 
     async def notices(self) -> list[Finding]:
-        """What there is to say of each class, whose status is the provider's."""
+        """What there is to say of each class, whose status is the provider's, and of each drain."""
         fleet, evidence = self._fleet, self._fleet.evidence()
         found = [paused(each) for each in fleet.classes if each.paused]
         for each in fleet.classes:
@@ -69,7 +70,24 @@ class Companion:
             if unseen and classes.reads_secret(each):
                 message = "if the Secret's data differs, its nodes will be replaced"
                 found.append(Finding(each.ref, State.UNKNOWN, "EffectUnknown", message))
-        return found + findings.unavailable(evidence.unanswered)
+        return [*found, *self._drains(), *findings.unavailable(evidence.unanswered)]
+
+    def _drains(self) -> Iterator[Finding]:
+        """Also of the claims whose pool is gone."""
+        cluster = self._cluster
+        guards, now = cluster.guards(), cluster.api.now()
+        for claim in (each for each in self._fleet.claims if each.deleting):
+            pods = cluster.pods_by_node[node.name] if (node := cluster.node_of(claim)) else ()
+            obstacle = outlook.karpenters_obstacle(pods, guards, now)
+            yield Finding(
+                claim.ref,
+                State.WAITING,
+                "Draining",
+                "Karpenter is draining it" + (f": {obstacle.message}" if obstacle else ""),
+                Effect.DELETE,
+                advice=obstacle.advice if obstacle else "",
+                since=claim.metadata.deletion_timestamp,
+            )
 
     def _resized(self, pool: Pool) -> Iterator[Finding]:
         before, wanted = self._ctx.unedited.get(pool.ref), pool.spec.replicas

@@ -12,11 +12,12 @@ from reconciler.features.hetzner.drift.checks import Drift
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.removal import workloads
 from reconciler.features.hetzner.removal.gates import Gate
+from reconciler.features.hetzner.removal.guards import Guards
 from reconciler.features.hetzner.removal.snapshot import Surroundings
 from reconciler.features.hetzner.removal.workloads import Replicas
 from reconciler.kube.objects import PAUSED, Meta, with_metadata
 from reconciler.kube.views import ConfigMap
-from tests.features.hetzner.builders import NOW, ago, claim, condition, node_class, pool
+from tests.features.hetzner.builders import NOW, ago, claim, condition, node_class, pdb, pool
 from tests.features.hetzner.rolls import CURRENT, GONE, WEB, member, paused, said, web, written
 
 FOUND = Drift("PublicIPv4Drift", "")
@@ -224,6 +225,22 @@ def test_a_doubt_about_a_revision_ends_with_that_revision(revision, left):
     gate = replace(doubting.gate, workloads=(replace(WEB, doubted=True),))
     plan = planned([old("b", web("p"), web("q"), drift=None)], replace(doubting, gate=gate))
     assert phases(plan) == left
+
+
+@pytest.mark.parametrize(
+    ("subject", "given", "reasons"),
+    [
+        (old("a", web()), {"guards": Guards([pdb(namespace="app")])}, {"PodDisruptionBudget"}),
+        (old("a", on_node={keys.DO_NOT_DISRUPT: "true"}), {}, {"DoNotDisrupt"}),
+        (old("a"), {"subject": workers("0")}, {"Budget"}),
+        (old("a", web(meta={"annotations": {keys.SAFE_TO_EVICT: "false"}})), {}, set()),
+        (old("a", web(owner=None)), {"subject": workers(notes=PAUSE)}, set()),
+    ],
+)
+def test_only_karpenters_own_brakes_hold_what_it_replaces_by_itself(subject, given, reasons):
+    found = said(planned([subject], theirs={"a": Drift("LabelsDrift", "")}, **given))
+    assert {reason for name, reason in found if name == "a"} == {"LabelsDrift", *reasons}
+    assert found["a", "LabelsDrift"].effect == "replace"
 
 
 def test_the_record_stays_within_an_annotation(monkeypatch):
