@@ -1,8 +1,9 @@
 """`reconciler status`: who leads, and whatever is drifted, waiting, held or refused."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from typing import NamedTuple, Self
 
 import attrs
@@ -13,12 +14,15 @@ from reconciler.commands.session import Session
 from reconciler.kube import errors
 from reconciler.kube.objects import JSON, Key, Ref, now, timestamp
 from reconciler.loop import lease
-from reconciler.loop.findings import Finding, Progress
+from reconciler.loop.findings import Finding, Past, Progress, RolloutState
 from reconciler.loop.lease import Lease
 from reconciler.wiring import Runtime
 from reconciler.words import counted
 
 _REFRESH_SECONDS = 1
+# A stall on record may be one that the edit just made ends, so the service gets this long to react.
+_STALL_SECONDS = 15
+_BLIND = ("CannotRead", "CannotExplain", "RivalActive", "Undecodable")
 _COLUMNS = ("Object", "State", "Reason", "For", "Message", "What to do")
 
 
@@ -54,6 +58,7 @@ class _Section:
     summary: str
     findings: Sequence[Finding]
     progress: Sequence[Progress]
+    history: Sequence[Past]
 
 
 @attrs.frozen
@@ -76,6 +81,17 @@ class _Report:
                         "total": roll.total,
                     }
                     for roll in section.progress
+                ],
+                "history": [
+                    {
+                        "kind": each.object.resource.kind,
+                        "namespace": each.object.key.namespace or None,
+                        "name": each.object.key.name,
+                        "at": timestamp(each.at),
+                        "reason": each.reason,
+                        "message": each.message,
+                    }
+                    for each in section.history
                 ],
             }
             for section in self.sections
@@ -102,6 +118,9 @@ class _Report:
                 for f in section.findings
             ]
             yield Table(_COLUMNS, rows)
+            if section.history:
+                past = [(str(p.object), timestamp(p.at), p.message) for p in section.history]
+                yield Table(("Object", "Ended", "What was done"), past)
 
 
 async def _leader(runtime: Runtime) -> JSON:
@@ -141,12 +160,14 @@ async def _report(session: Session, wanted: Wanted) -> _Report:
         progress = [each.progress for each in findings if each.progress]
         progress += feature.progress() if seen else ()
         shown = (f for f in findings if wanted.matches(f.object) or wanted.names(feature.parent(f)))
+        past = feature.history() if wanted.name or wanted.kind else ()
         sections.append(
             _Section(
                 name,
                 feature.summary() if seen else "unknown",
                 output.in_order(shown),
                 [roll for roll in progress if wanted.matches(roll.object)],
+                sorted((p for p in past if wanted.names(p.object)), key=lambda each: each.at),
             )
         )
     return _Report(await _leader(session.runtime), sections)
@@ -154,28 +175,80 @@ async def _report(session: Session, wanted: Wanted) -> _Report:
 
 async def show(session: Session, wanted: Wanted, *, as_json: bool) -> int:
     await session.load()
-    report = await _report(session, wanted)
+    _print(await _report(session, wanted), as_json)
+    return 0
+
+
+def _print(report: _Report, as_json: bool) -> None:
     if as_json:
         output.print_json(report.json())
     else:
         output.print_blocks(report.blocks())
-    return 0
 
 
 async def follow(session: Session, wanted: Wanted, *, as_json: bool) -> int:
     """Until interrupted."""
-    runtime = session.runtime
-    await session.load()
-    async with asyncio.TaskGroup() as tasks:
-        for informer in runtime.informers:
-            tasks.create_task(informer.run())
+    async with _watching(session):
         with _display(as_json) as display:
             while True:
                 display(await _report(session, wanted))
-                await asyncio.sleep(_REFRESH_SECONDS)
-                for feature in runtime.features.values():
-                    for rival in feature.ctx.rivals:
-                        await rival.look()
+                await _pause(session)
+
+
+async def wait(session: Session, wanted: Wanted, *, as_json: bool, timeout: float) -> int:
+    """Until all is rolled out, something stalls, or the timeout. Then show the last report."""
+    clock = asyncio.get_running_loop().time
+    end, stalled_since, said = clock() + timeout, math.inf, ""
+    async with _watching(session):
+        while True:
+            report = await _report(session, wanted)
+            states = await _states(session, wanted)
+            stall = next((each.message for each in states if each.state == "stalled"), "")
+            stalled_since = min(stalled_since, clock()) if stall else math.inf
+            why = stall or next(_unfinished(report, states), "")
+            if not why or clock() >= min(end, stalled_since + _STALL_SECONDS):
+                break
+            if why != said:
+                output.warn(f"waiting: {(said := why)}")
+            await _pause(session)
+    if not (why or states) and (wanted.kind or wanted.name):
+        raise errors.Failure("there is no such object that rolls out")
+    _print(report, as_json)
+    if why:
+        output.warn(f"{'stalled' if stall else 'timed out'}: {why}")
+    return 1 if why else 0
+
+
+async def _states(session: Session, wanted: Wanted) -> list[RolloutState]:
+    states = [each for f in session.runtime.features.values() for each in await f.rollouts()]
+    return [each for each in states if wanted.names(each.object)]
+
+
+def _unfinished(report: _Report, states: Sequence[RolloutState]) -> Iterator[str]:
+    if report.leader["state"] in ("none", "expired"):
+        yield f"leader: {report.leader['message']}"
+    yield from (each.message for each in states if each.state != "done")
+    # These show an edit of an annotation, which the record may not yet.
+    for each in (finding for section in report.sections for finding in section.findings):
+        if (each.effect and not each.minor) or each.reason in _BLIND:
+            yield f"{output.subject(each)}: {each.message}"
+
+
+@asynccontextmanager
+async def _watching(session: Session) -> AsyncIterator[None]:
+    await session.load()
+    async with asyncio.TaskGroup() as tasks:
+        running = [tasks.create_task(informer.run()) for informer in session.runtime.informers]
+        yield
+        for task in running:
+            task.cancel()
+
+
+async def _pause(session: Session) -> None:
+    await asyncio.sleep(_REFRESH_SECONDS)
+    for feature in session.runtime.features.values():
+        for rival in feature.ctx.rivals:
+            await rival.look()
 
 
 @contextmanager

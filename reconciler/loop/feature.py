@@ -10,7 +10,15 @@ from reconciler.kube import errors
 from reconciler.kube.client import Client
 from reconciler.kube.objects import JSON, Key, Object, Ref, Resource
 from reconciler.loop.context import Context
-from reconciler.loop.findings import Comparison, Finding, Progress, State, Summary
+from reconciler.loop.findings import (
+    Comparison,
+    Finding,
+    Past,
+    Progress,
+    RolloutState,
+    State,
+    Summary,
+)
 from reconciler.loop.prerequisites import first_blocker
 from reconciler.settings import Settings
 from reconciler.telemetry.logs import log
@@ -104,6 +112,14 @@ class Feature(abc.ABC, Generic[S]):
 
     def progress(self) -> Iterable[Progress]:
         """How far each roll has come, unless a finding carries that."""
+        return ()
+
+    async def rollouts(self) -> Iterable[RolloutState]:
+        """For `status --wait`, which besides waits for every finding that has an effect."""
+        return ()
+
+    def history(self) -> Iterable[Past]:
+        """What it has on record of its latest work."""
         return ()
 
     def parent(self, finding: Finding) -> Ref | None:

@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
@@ -107,3 +107,22 @@ class Summary:
     lines: Sequence[str]
     facts: JSON
     """The same, for `-o json`."""
+
+
+@attrs.frozen
+class RolloutState:
+    """Whether the service has finished with an object as it is now. `status --wait` asks."""
+
+    object: Ref
+    state: Literal["done", "going", "stalled"]
+    message: str = ""
+
+
+@attrs.frozen
+class Past:
+    """Something that was done for an object, and is over."""
+
+    object: Ref
+    at: datetime
+    reason: str
+    message: str

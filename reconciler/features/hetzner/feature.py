@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
 from reconciler.features.hetzner import findings, release, summaries
@@ -6,17 +6,19 @@ from reconciler.features.hetzner.cloud.allowance import RESERVE, Allowance
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError, NeedsPerson
 from reconciler.features.hetzner.companion.mode import Companion
+from reconciler.features.hetzner.drift import classes
 from reconciler.features.hetzner.fleet import Fleet, is_checked
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.views import CLAIMS, CLASSES, POOLS
 from reconciler.features.hetzner.settings import KARPENTER_LEASES, HetznerSettings
+from reconciler.features.hetzner.standalone import journal
 from reconciler.features.hetzner.standalone.mode import Standalone
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import NODES
 from reconciler.kube.objects import Key, Ref
 from reconciler.loop.context import Context
 from reconciler.loop.feature import Caution, Check, Feature, Mark, Right
-from reconciler.loop.findings import Comparison, Finding, Summary
+from reconciler.loop.findings import Comparison, Finding, Past, RolloutState, Summary
 from reconciler.words import counted
 
 # At this pace we take a thirtieth of what comes back while the allowance is low.
@@ -87,7 +89,24 @@ class Hetzner(Feature[HetznerSettings]):
         return key in ((r.namespace, r.name) for r in refs if r)
 
     async def summaries(self, change: Comparison) -> Iterable[Summary]:
-        return await summaries.gather(self._fleet, change)
+        return await summaries.gather(
+            self._fleet, change, self._standalone and self._standalone.cluster
+        )
+
+    async def rollouts(self) -> Iterable[RolloutState]:
+        return await self._standalone.rollouts() if self._standalone else ()
+
+    def history(self) -> Iterable[Past]:
+        return [
+            Past(pool.ref, each.ended, each.reason, str(each))
+            for pool in self._fleet.pools
+            for each in journal.ended(journal.read(pool))
+            if each.ended
+        ]
+
+    @property
+    def _standalone(self) -> Standalone | None:
+        return self._mode if isinstance(self._mode, Standalone) else None
 
     @classmethod
     async def marks(cls, api: Client) -> Iterable[Mark]:
@@ -102,6 +121,16 @@ class Hetzner(Feature[HetznerSettings]):
         return await release.cautions(api)
 
     async def check(self) -> Iterable[Check]:
+        return [*await self._check_token(), *self._check_classes()]
+
+    def _check_classes(self) -> Iterator[Check]:
+        """By their status, since the service's token may not be the caller's."""
+        for each in self._fleet.classes:
+            if each.readiness == "False" and not each.deleting:
+                advice = "mend that, in the class or in the Secret with the service's token"
+                yield Check(str(each.ref), "failed", classes.why_unready(each), advice)
+
+    async def _check_token(self) -> Iterable[Check]:
         subject, name = "Hetzner token", self.settings.cluster_name
         if not self.settings.has_token:
             return [Check(subject, "unknown", "there is none here", "set HCLOUD_TOKEN to test it")]
@@ -128,8 +157,8 @@ class Hetzner(Feature[HetznerSettings]):
         return checks
 
     async def lead(self) -> None:
-        if isinstance(self._mode, Standalone):
-            self._mode.start()
+        if self._standalone:
+            self._standalone.start()
 
     async def close(self) -> None:
         self._transport.close()

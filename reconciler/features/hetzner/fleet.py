@@ -92,7 +92,8 @@ class Fleet:
         """Queue a claim when it, its class or more than the status of its pool changes."""
 
         def edited(old: Pool, new: Pool) -> bool:
-            return (old.spec, old.annotations) != (new.spec, new.annotations)
+            blank = dict.fromkeys(keys.RECORDS, "")
+            return (old.spec, old.annotations | blank) != (new.spec, new.annotations | blank)
 
         controller.watch(self.claims)
         self.follow_classes(controller)

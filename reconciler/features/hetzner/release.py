@@ -49,7 +49,7 @@ async def find(api: Client) -> list[Mark]:
     found = [
         mark
         for pool in pools
-        for mark in _annotations(pool, keys.ROLL, keys.PROVEN, keys.LAUNCHES, keys.MARKS)
+        for mark in _annotations(pool, keys.ROLL, keys.PROVEN, keys.LAUNCHES, keys.MARKS, *keys.RECORDS)
     ]
     found += [mark for pool in pools for mark in _progress(pool, pool.status.conditions)]
     for node_class in await api.list_if_served(_Class):
@@ -57,6 +57,7 @@ async def find(api: Client) -> list[Mark]:
     for node in await api.list_if_served(Node, Selector.parse(keys.CLASS)):
         if keys.TAINTED in node.annotations:
             found.append(Mark(node, f"taint {keys.DISRUPTED['key']}", untainted(node)))
+        found += _annotations(node, keys.ASKED)
         found += _finalizer(node)
     return [*on_claims, *found]
 

@@ -13,13 +13,16 @@ from reconciler.features.hetzner.fleet import Fleet
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.budgets import Allowed
 from reconciler.features.hetzner.kinds.views import CLAIMS, POOLS, Claim
-from reconciler.features.hetzner.removal import verdicts
+from reconciler.features.hetzner.removal import verdicts, workloads
+from reconciler.features.hetzner.removal.cluster import Cluster
+from reconciler.features.hetzner.removal.outcomes import LOSES_DATA, LOSES_PODS, STRANDS_PODS
+from reconciler.features.hetzner.scheduling.views import Pod
 from reconciler.kube.objects import JSON, Ref
 from reconciler.loop.findings import Comparison, Effect, Finding, Summary
 from reconciler.words import counted, some
 
 _VERBS = {Effect.REPLACE: "replaced", Effect.CREATE: "added", Effect.DELETE: "deleted"}
-_STRANDING = (verdicts.STRANDS_PODS, verdicts.LOSES_PODS, verdicts.LOSES_DATA)
+_STRANDING = (STRANDS_PODS, LOSES_PODS, LOSES_DATA)
 _SLOW_BLOCKERS = ("BudgetWindow", "InsufficientCapacity", "PodDisruptionBudget", "UnreadyNodes")
 
 
@@ -46,6 +49,10 @@ class Outlook:
     descriptions: Mapping[int, str]
     prices: Mapping[tuple[str, str], Decimal]
     """Net and monthly, by server type and location."""
+    interrupted: Sequence[str] = ()
+    """The workloads whose ready pods are all on one node that goes."""
+    jobs: Sequence[str] = ()
+    """The Jobs that a drain would wait for."""
 
 
 def pool_of(fleet: Fleet, finding: Finding) -> Ref | None:
@@ -57,7 +64,7 @@ def pool_of(fleet: Fleet, finding: Finding) -> Ref | None:
     return None
 
 
-async def gather(fleet: Fleet, change: Comparison) -> list[Summary]:
+async def gather(fleet: Fleet, change: Comparison, cluster: Cluster | None) -> list[Summary]:
     changes = {pool: _changes(fleet, found) for pool, found in _by_pool(fleet, change.brought)}
     resumed = {each.object for each in change.ended if each.reason == "RollPaused"}
     resumed &= {each.object for each in change.after if each.reason == "Rolling"}
@@ -84,10 +91,33 @@ async def gather(fleet: Fleet, change: Comparison) -> list[Summary]:
                 resumes=pool in resumed,
                 descriptions=descriptions,
                 prices=prices,
+                interrupted=sorted(set(_interrupted(cluster, changes.get(pool, ())))),
+                jobs=sorted(set(_jobs(cluster, changes.get(pool, ())))),
             )
         )
         for pool in sorted(pools)
     ]
+
+
+def _pods(cluster: Cluster | None, changes: Iterable[NodeChange]) -> Iterator[Pod]:
+    """Those on the nodes that go."""
+    for each in changes:
+        if cluster and each.old and each.old.status.node_name:
+            yield from cluster.pods_by_node[each.old.status.node_name]
+
+
+def _interrupted(cluster: Cluster | None, changes: Iterable[NodeChange]) -> Iterator[str]:
+    for pod in filter(workloads.is_up, _pods(cluster, changes)):
+        if cluster and (workload := workloads.of(pod)):
+            up = filter(workloads.is_up, cluster.pods_by_workload[workload.uid])
+            if all(each.spec.node_name == pod.spec.node_name for each in up):
+                yield str(workload)
+
+
+def _jobs(cluster: Cluster | None, changes: Iterable[NodeChange]) -> Iterator[str]:
+    for pod in _pods(cluster, changes):
+        if pod.controller and verdicts.of(pod) is verdicts.Verdict.FINISHES:
+            yield f"{pod.namespace}/{pod.controller.name}"
 
 
 def _by_pool(fleet: Fleet, findings: Iterable[Finding]) -> Iterable[tuple[Ref, list[Finding]]]:
@@ -139,6 +169,8 @@ def summarise(outlook: Outlook) -> Summary:
         *(_image_line(outlook, *pair, count) for pair, count in moves.items()),
         *([_pace(allowed, gated=not ungated)] if allowed and counts["replaced"] else []),
         *(each.message for each in ungated),
+        *_listed("May have no ready pod for a while", outlook.interrupted),
+        *_listed("Jobs that a drain waits for", outlook.jobs),
         *_grouped("Blocked", blockers),
         *_grouped("Stranded", stranded),
         "Net price a month: " + ("not known" if price is None else f"{price:+.2f}"),
@@ -155,6 +187,8 @@ def summarise(outlook: Outlook) -> Summary:
         "resumes": outlook.resumes,
         "blocked": dict(Counter(each.reason for each in blockers)),
         "stranded": dict(Counter(each.reason for each in stranded)),
+        "withoutReadyPods": list(outlook.interrupted),
+        "awaitedJobs": list(outlook.jobs),
         "monthlyPriceChange": None if price is None else float(round(price, 2)),
     }
     return Summary(outlook.pool, lines, facts)
@@ -200,6 +234,10 @@ def _image_line(outlook: Outlook, old: int | None, new: int | None, count: int) 
 def _pace(allowed: Allowed, *, gated: bool) -> str:
     canary = gated and (allowed.nodes is None or allowed.nodes > 1)
     return f"Pace: {allowed}{', once a first new node has proved itself' if canary else ''}"
+
+
+def _listed(title: str, names: Sequence[str]) -> list[str]:
+    return [f"{title}: {some(names)}"] if names else []
 
 
 def _grouped(title: str, findings: Sequence[Finding]) -> Iterator[str]:

@@ -37,6 +37,9 @@ health.shortfalls = lambda gate, snapshot: iter(())
 """
 
 
+REMOVALS = "reconciler.internal/removals"
+
+
 class Hetzner(Scenario):
     crds = ("hetzner",)
 
@@ -312,7 +315,10 @@ class Standalone(Hetzner):
             "images": [project.images[s.image].description for s in project.servers.values()],
             "resolved": node_class["status"]["resolvedImages"],
             "groups": len(project.placement_groups),
-            "pool": (pool["metadata"]["annotations"], pool["status"]["nodes"]),
+            "pool": (
+                pool["metadata"]["annotations"] | {REMOVALS: "with times"},
+                pool["status"]["nodes"],
+            ),
             "ready": condition(pool, "Ready")["status"],
             "rolled out": [condition(each, "RolledOut")["status"] for each in (pool, node_class)],
             "gates": list(self.phases.values()),

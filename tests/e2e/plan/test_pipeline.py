@@ -113,6 +113,11 @@ async def test_the_workflow_stops_harm_until_it_is_approved(
     old = await shell(OLD_SCRIPT)
     assert (old.returncode, "4 of 4 nodes replaced" in old.stdout) == (3, True), old
 
+    repo.write("nodes/fleet.yaml", private, fleet.node_pool(replicas=4, template=misspelt))
+    passed, comment = await job(labelled=True)
+    assert (passed, "the edit could not finish" in comment) == (False, True)
+
+    repo.write("nodes/fleet.yaml", fleet.node_class(), pool)
     passed, comment = await job(labelled=True)
     assert (passed, "approved: 4 disruptions are more than 3" in comment) == (True, True)
     passed, _ = await job(labelled=True, pushed=True)

@@ -79,6 +79,18 @@ REMOVAL = PREFIX + "removal"
 """On a claim that goes without a successor: it is its turn, and this is its health gate."""
 PROVEN = PREFIX + "proven"
 LAUNCHES = PREFIX + "launches"
+UNPROVEN = PREFIX + "unproven"
+"""On a pool: the revisions that have nodes and have never passed a canary."""
+PROGRESS = PREFIX + "progress"
+"""On a pool that is not rolled out: when it last moved on."""
+REMOVALS = PREFIX + "removals"
+"""On a pool: its latest removals."""
+RECORDS = (UNPROVEN, PROGRESS, REMOVALS)
+"""They change often, and say nothing of drift."""
+ASKED = PREFIX + "asked"
+"""On a Node: when it was first cordoned so that an operator would move its pod."""
+CORDONED = PREFIX + "cordoned"
+"""Tells our cordon from somebody else's."""
 
 # Users write these.
 REPLACE = PREFIX + "replace"

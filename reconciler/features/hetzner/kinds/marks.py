@@ -35,7 +35,8 @@ def untainted(node: Node) -> JSON:
     """The merge patch that puts a Node back into service."""
     ours = node.labels.get(keys.NO_LOAD_BALANCERS) == "karpenter"
     labels = {"labels": {keys.NO_LOAD_BALANCERS: None}} if ours else {}
+    cordon = {"unschedulable": None} if keys.CORDONED in node.annotations else {}
     return {
-        "metadata": {"annotations": {keys.TAINTED: None}, **labels},
-        "spec": {"taints": without_taint(node.spec.taints, keys.DISRUPTED)},
+        "metadata": {"annotations": {keys.TAINTED: None, keys.CORDONED: None}, **labels},
+        "spec": {"taints": without_taint(node.spec.taints, keys.DISRUPTED), **cordon},
     }

@@ -225,8 +225,9 @@ _ANNOTATIONS = (
     keys.PROVEN,
     keys.LAUNCHES,
     keys.MARKS,
+    *keys.RECORDS,
 )
-_NODE_ANNOTATIONS = (*_STEERING, keys.DO_NOT_DISRUPT, keys.TAINTED)
+_NODE_ANNOTATIONS = (*_STEERING, keys.DO_NOT_DISRUPT, keys.TAINTED, keys.ASKED, keys.CORDONED)
 
 
 def trim_annotations(obj: V) -> V:

@@ -29,6 +29,21 @@ def proven_revision(snapshot: Snapshot) -> str | None:
     return snapshot.revision if (stored is None and at_rest) or has_passed(snapshot) else stored
 
 
+def unproven_revisions(snapshot: Snapshot) -> set[str]:
+    """Those that have nodes, and were not proven while they were the current one."""
+    stored = set(snapshot.pool.annotations.get(keys.UNPROVEN, "").split())
+    if snapshot.unready:
+        return stored
+    in_use = {member.revision for member in snapshot.members}
+    return ((stored | {snapshot.revision}) & in_use).difference([proven_revision(snapshot)])
+
+
+def taken_back(snapshot: Snapshot) -> set[str]:
+    """The unproven revisions, if the specs have returned from them to the last proven one."""
+    is_back = snapshot.pool.annotations.get(keys.PROVEN) == snapshot.revision
+    return unproven_revisions(snapshot) if is_back and not snapshot.unready else set()
+
+
 def is_needed(snapshot: Snapshot) -> bool:
     # Drift under a proven revision comes from a change that no revision shows, or is a revert.
     drifted = any(member.drift for member in snapshot.regular)

@@ -27,6 +27,12 @@ class RollFailures(View, frozen=True):
     """The revisions that failed and were then edited away, for as long as they have nodes."""
     gate_failed: bool = False
     """Whether it is paused because new nodes harm their pods, so that none may be launched."""
+    flawed: bool = False
+    """Whether a new node came up wrong, as the next one would."""
+
+    def holds(self, *, repair: bool) -> bool:
+        """Whether it keeps a replacement back. Nodes that failed to start hold no repair."""
+        return self.paused and (not repair or self.gate_failed or self.flawed)
 
     def after(self, failures: Iterable[Failure]) -> "RollFailures":
         record = self
@@ -39,6 +45,7 @@ class RollFailures(View, frozen=True):
                     last_failure=f"{each.claim}: {each.why}",
                     paused=record.paused or each.pauses or len(failed) >= _FAILURES_TO_PAUSE,
                     gate_failed=record.gate_failed or each.of_gate,
+                    flawed=record.flawed or each.pauses,
                 )
         return record
 

@@ -32,6 +32,8 @@ class Obstacle(NamedTuple):
     advice: str
     budget: Pdb | None = None
     """The PodDisruptionBudget, if the obstacle is that it is used up."""
+    may_yield: bool = False
+    """Whether an operator may lift it once the pod's node is cordoned."""
 
 
 _ADVICE = {
@@ -57,7 +59,8 @@ class Guards:
             elif not pod.stays and (refusal := self.budgets.refusal(pod)):
                 used_up = refusal.budgets[0] if refusal.cause == "UsedUp" else None
                 advice = _ADVICE[refusal.cause]
-                yield Obstacle("PodDisruptionBudget", refusal.message, advice, used_up)
+                may_yield = used_up is not None and _is_deliberate(used_up, pod)
+                yield Obstacle("PodDisruptionBudget", refusal.message, advice, used_up, may_yield)
 
     def against_losing(self, pods: Sequence[Pod], now: datetime) -> str | None:
         """Why these pods, which have come back to a drained node, may not end all at once."""
@@ -68,6 +71,12 @@ class Guards:
             if (count := covering.count(pdb)) > pdb.status.disruptions_allowed:
                 return f"{count} pods have come back to it, more than {pdb.ref} lets go at once"
         return None
+
+
+def _is_deliberate(pdb: Pdb, pod: Pod) -> bool:
+    """Whether it allows nothing with all its pods up, for a pod that an operator may look after."""
+    whole = pdb.status.current_healthy >= pdb.status.expected_pods
+    return whole and pod.controller is not None and not pod.owned_by("ReplicaSet")
 
 
 def _protection(pod: Pod) -> str:

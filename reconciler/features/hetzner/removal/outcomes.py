@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import attrs
 
+from reconciler.features.hetzner.kinds import keys
 from reconciler.kube.objects import Ref
 from reconciler.loop.findings import Finding, State
 from reconciler.loop.steps import Step
@@ -13,6 +14,9 @@ from reconciler.loop.steps import Step
 CANNOT_READ = "CannotRead"
 LOOK_AGAIN = timedelta(seconds=10)
 """For a blocker that rests on objects that we read but do not watch."""
+LOSES_DATA, LOSES_PODS, STRANDS_PODS = "WouldLoseData", "WouldLosePods", "WouldStrandPods"
+# The other holds are brakes that somebody has set on purpose, such as a budget of 0.
+_DEAD_ENDS = ("NoFittingType", "Limit", LOSES_DATA, LOSES_PODS, STRANDS_PODS)
 
 
 @attrs.frozen
@@ -21,9 +25,18 @@ class Blocker:
     reason: str
     message: str
     advice: str = ""
+    may_yield: bool = False
+    """Whether an operator may lift it once the node is cordoned."""
 
     def finding(self, ref: Ref, since: datetime | None = None) -> Finding:
-        return Finding(ref, self.state, self.reason, self.message, advice=self.advice, since=since)
+        stuck = self.state is State.HELD and self.reason in _DEAD_ENDS
+        return Finding(
+            ref, self.state, self.reason, self.message, None, self.advice, since, stuck=stuck
+        )
+
+
+def replace_command(claim: str) -> str:
+    return f"kubectl annotate nodeclaim {claim} {keys.REPLACE}=true"
 
 
 def cannot_read(why: str) -> Blocker:
@@ -52,6 +65,8 @@ class Outcome:
     """When time alone changes something."""
     moving: bool = False
     """Whether a node has just got, or is using, its turn."""
+    turns: frozenset[str] = frozenset()
+    """The uids of the claims that get a turn in this pass."""
 
 
 def combined(outcomes: Iterable[Outcome]) -> Outcome:
@@ -63,4 +78,5 @@ def combined(outcomes: Iterable[Outcome]) -> Outcome:
         failures=[failure for each in every for failure in each.failures],
         moments=[moment for each in every for moment in each.moments],
         moving=any(each.moving for each in every),
+        turns=frozenset(uid for each in every for uid in each.turns),
     )

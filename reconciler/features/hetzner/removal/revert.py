@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from reconciler.features.hetzner.removal import guards, health, workloads
+from reconciler.features.hetzner.removal import canary, guards, health, workloads
 from reconciler.features.hetzner.removal.snapshot import Member, Snapshot
 from reconciler.kube import errors
 from reconciler.loop.steps import Delete, Step
@@ -35,6 +35,15 @@ def find(snapshot: Snapshot, recorded: tuple[str, ...]) -> Revert:
     going = [m for m in outdated if m.claim.deleting or snapshot.due(m)]
     failed = {m.revision for m in going if m.claim.uid in failing and snapshot.is_superseded(m)}
     failed |= {m.revision for m in outdated}.intersection(recorded)
+    # The nodes of a scale-up have no gate that could fail.
+    taken_back = canary.taken_back(snapshot)
+    ailing = {
+        m.claim.uid
+        for m in going
+        if m.revision in taken_back and not all(pod.ready for pod, _ in m.workload_pods)
+    }
+    failed |= {m.revision for m in going if m.claim.uid in ailing}
+    failing |= ailing
 
     def does_harm(member: Member) -> bool:
         down = (pod for pod, _ in member.workload_pods if not pod.ready)

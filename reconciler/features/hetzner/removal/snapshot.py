@@ -1,5 +1,6 @@
 """One pool at one moment, as far as the removal of its nodes goes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -11,6 +12,7 @@ from reconciler.features.hetzner.kinds import keys, revisions
 from reconciler.features.hetzner.kinds.views import (
     DISRUPTION,
     INITIALIZED,
+    REGISTERED,
     Claim,
     Node,
     NodeClass,
@@ -28,6 +30,11 @@ from reconciler.features.hetzner.scheduling.views import DaemonSet, Pod, Volume
 from reconciler.kube.conditions import Condition
 from reconciler.kube.objects import timestamp
 from reconciler.kube.taints import has_taint
+
+# Karpenter's limit. When more nodes are down, the cause is rarely the nodes.
+_MOST_DOWN_PERCENT = 20
+_REQUESTED = Drift("Requested", f"it has the annotation {keys.REPLACE}")
+_UNHEALTHY = Drift("Unhealthy", "it has not been Ready for too long")
 
 
 @attrs.frozen
@@ -50,8 +57,23 @@ class Member:
 
     @property
     def unready_since(self) -> datetime | None:
-        """Of a node that once worked."""
-        return self.node.unready_since if self.node and self.claim.has(INITIALIZED) else None
+        """Since when its Node is down. For one that has never worked, since it joined."""
+        if self.node is None or self.node.ready:
+            return None
+        if self.has_worked:
+            return self.node.unready_since
+        return self.claim.since(REGISTERED) if self.claim.has(REGISTERED) else None
+
+    @property
+    def has_worked(self) -> bool:
+        """A claim from a backup is not initialised, though its Node may be."""
+        labelled = self.node is not None and keys.INITIALIZED in self.node.labels
+        return labelled or self.claim.has(INITIALIZED)
+
+    @property
+    def asked(self) -> bool:
+        """Whether it has been cordoned for an operator's sake, now or before."""
+        return self.node is not None and keys.ASKED in self.node.annotations
 
     @property
     def paused(self) -> bool:
@@ -229,7 +251,8 @@ class Snapshot:
 
     def is_under_way(self, old: Member) -> bool:
         """Whether a replacement of it is under way, or has left something behind."""
-        return old.claim.uid in self.surges or old.claim.has(DISRUPTION) or old.tainted
+        begun = old.claim.uid in self.surges or old.claim.has(DISRUPTION)
+        return begun or (old.tainted and not old.asked)
 
     def may_lose(self, member: Member) -> bool:
         return orders.may_lose(member.claim, member.node, self.pool)
@@ -244,21 +267,42 @@ class Snapshot:
 
     def _why_due(self, member: Member) -> Drift | None:
         claim, cutoff = member.claim, self.policy.replace_older_than
+        if self.is_repair(member):
+            return _REQUESTED if member.requested else _UNHEALTHY
         if member.drift and member.drift.confirmed:
             return member.drift
         if member.gate and member.gate.phase == "Failed" and self.is_superseded(member):
             return Drift("FailedRevision", "it failed its health gate, and the specs have changed")
         if member.requested:
-            return Drift("Requested", f"it has the annotation {keys.REPLACE}")
+            return _REQUESTED
         # Before that time has come, every replacement would be too old as well.
         if cutoff and (claim.metadata.creation_timestamp or self.now) < cutoff <= self.now:
             return Drift("Requested", f"it was made before {timestamp(cutoff)}")
         if (expiry := claim.expiry) and self.now >= expiry:
             return Drift("Expired", f"it is older than expireAfter, {claim.spec.expire_after}")
-        if (repair := self.repair_at(member)) and self.now >= repair:
-            return Drift("Unhealthy", f"it has not been Ready for the pool's {keys.REPAIR_AFTER}")
-        return member.drift
+        return _UNHEALTHY if self._needs_repair(member) else member.drift
+
+    def is_repair(self, member: Member) -> bool:
+        """Whether it is down and gets repair's own turn, whatever else it may be due for."""
+        if member.unready_since is None:
+            return False
+        return member.requested or (self._needs_repair(member) and self.down <= self.most_down)
+
+    def _needs_repair(self, member: Member) -> bool:
+        return (moment := self.repair_at(member)) is not None and self.now >= moment
+
+    @cached_property
+    def down(self) -> int:
+        """How many nodes are not Ready, but for those that are still starting up."""
+        unready = (member for member in self.regular if member.unready_since)
+        return sum(member.has_worked or self._needs_repair(member) for member in unready)
+
+    @property
+    def most_down(self) -> int:
+        return math.ceil(len(self.regular) * _MOST_DOWN_PERCENT / 100)
 
     def repair_at(self, member: Member) -> datetime | None:
         since, after = member.unready_since, self.policy.repair_after
+        if not member.has_worked:  # It has run nothing, so it takes no opt-in.
+            after = self.timeout if after is None else min(after, self.timeout)
         return since + after if since and after is not None else None

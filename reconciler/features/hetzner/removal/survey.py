@@ -71,6 +71,14 @@ class Surveyor:
         found = Surroundings(unreadable=unreadable) if unreadable else await self._around(snapshot)
         return attrs.evolve(snapshot, replicas=replicas, surroundings=found)
 
+    async def storage(self) -> Storage:
+        """The claims and volumes; none if they cannot be read."""
+        try:
+            claims = await self._list(VolumeClaim, views.trim_volume_claim)
+            return Storage(claims, await self._list(Volume, views.trim_volume))
+        except _Unreadable:
+            return Storage()
+
     async def _around(self, snapshot: Snapshot) -> Surroundings:
         cluster, due, deleted = self._cluster, set(), set()
         try:

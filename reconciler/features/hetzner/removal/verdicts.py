@@ -6,15 +6,19 @@ from collections.abc import Iterable, Iterator, Sequence
 import attrs
 
 from reconciler.features.hetzner.kinds import keys
-from reconciler.features.hetzner.removal import policy
-from reconciler.features.hetzner.removal.outcomes import Blocker
+from reconciler.features.hetzner.removal import policy, workloads
+from reconciler.features.hetzner.removal.outcomes import (
+    LOSES_DATA,
+    LOSES_PODS,
+    STRANDS_PODS,
+    Blocker,
+)
 from reconciler.features.hetzner.removal.snapshot import Member, Snapshot
 from reconciler.features.hetzner.scheduling.fit import Move, Stranded
 from reconciler.features.hetzner.scheduling.views import Pod, Volume
 from reconciler.loop.findings import Finding, State
 from reconciler.words import clipped, counted, some
 
-LOSES_DATA, LOSES_PODS, STRANDS_PODS = "WouldLoseData", "WouldLosePods", "WouldStrandPods"
 _REMEDIES = {
     LOSES_DATA: "move the data off the node",
     LOSES_PODS: "move or delete the pods",
@@ -125,7 +129,10 @@ def account(member: Member, snapshot: Snapshot, move: Move | None = None) -> Acc
 
 
 def _counts(stranded: Stranded) -> bool:
-    return not policy.is_set(keys.SAFE_TO_EVICT, stranded.pod)
+    pod = stranded.pod
+    # An operator binds such a pod to each node, as Longhorn does with its instance managers.
+    of_the_node = pod.names_its_node and (found := workloads.of(pod)) is not None and found.by_pod
+    return not (of_the_node or policy.is_set(keys.SAFE_TO_EVICT, pod))
 
 
 def why_alone(member: Member) -> str:

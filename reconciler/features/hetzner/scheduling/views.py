@@ -46,6 +46,7 @@ VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", namespaced=Fal
 CSI_NODES = Resource("storage.k8s.io/v1", "CSINode", "csinodes", namespaced=False)
 UNFINISHED = tuple(Field("status.phase", phase, equal=False) for phase in FINISHED_PHASES)
 
+_UNSCHEDULABLE = Flag("PodScheduled", "False")
 MODERN_TOPOLOGY = {
     "failure-domain.beta.kubernetes.io/zone": "topology.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
@@ -101,12 +102,13 @@ class PodSpec(View, frozen=True):
     volumes: tuple[PodVolume, ...] = ()
     scheduler_name: str = ""
     resource_claims: tuple[View, ...] = ()
+    scheduling_gates: tuple[View, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
     overhead: dict[str, str | int] | None = None
-    # The rest is not on the wire: trimming puts it in place of the seven fields above.
+    # The rest is not on the wire: trimming puts it in place of the eight fields above.
     summed: Requests = ()
     peer_rules: PeerRules = NO_RULES
     unmodelled: str = ""
@@ -188,6 +190,10 @@ class Pod(Object, frozen=True):
     @property
     def ready(self) -> bool:
         return IS_READY in self.status.conditions
+
+    @property
+    def unschedulable(self) -> bool:
+        return _UNSCHEDULABLE in self.status.conditions
 
     @property
     def finished(self) -> bool:
@@ -372,6 +378,17 @@ def trim_pod(pod: Pod) -> Pod:
         owner_references=_shared(meta.owner_references),
         managed_fields=_shared(tuple(each for each in meta.managed_fields if each.has_node_name)),
     )
+
+
+def awaits_a_node(pod: Pod) -> bool:
+    """Of a pod that has none, before it is trimmed."""
+    return not (pod.per_node or pod.deleting or pod.spec.scheduling_gates)
+
+
+def trim_unscheduled(pod: Pod) -> Pod:
+    status = PodStatus(None, (_UNSCHEDULABLE,) * pod.unschedulable, pod.status.phase)
+    born = pod.metadata.creation_timestamp
+    return with_metadata(replace(trim_pod(pod), status=status), creation_timestamp=born)
 
 
 def trim_daemon_set(daemon_set: DaemonSet) -> DaemonSet:

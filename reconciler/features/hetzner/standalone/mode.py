@@ -7,6 +7,7 @@ from reconciler.features.hetzner.scheduling.views import CSI_NODES, PDBS, VOLUME
 from reconciler.features.hetzner.settings import KARPENTER_LEASES
 from reconciler.features.hetzner.standalone import lookahead
 from reconciler.features.hetzner.standalone.classrollout.controller import ClassRolloutReconciler
+from reconciler.features.hetzner.standalone.completion import Completion
 from reconciler.features.hetzner.standalone.drift.controller import DriftReconciler
 from reconciler.features.hetzner.standalone.history import History, SoldOut
 from reconciler.features.hetzner.standalone.nodeclaim.controller import NodeClaimReconciler
@@ -39,6 +40,7 @@ class Standalone:
         ignored = (*fleet.settings.ignored_leases, *(fleet.settings.rivals or ()))
         fleet.ctx.rival(Key("", KARPENTER_LEASES), ignored)
         cluster, settings = Cluster(fleet), fleet.settings
+        self.cluster = cluster
         history = History(settings.pool_backoff)
         sold_out = SoldOut(settings.sold_out_period, fleet.ctx.api.now)
         self._classes = NodeClassReconciler(fleet)
@@ -46,6 +48,7 @@ class Standalone:
         self._rollouts = ClassRolloutReconciler(fleet)
         self._claims = NodeClaimReconciler(cluster, history, sold_out)
         self._pools = NodePoolReconciler(cluster, history, sold_out)
+        self.rollouts = Completion(fleet, self._pools).states
         self._nodes = NodeReconciler(cluster)
         self._orphans = OrphanReconciler(cluster)
 

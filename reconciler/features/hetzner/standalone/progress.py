@@ -16,7 +16,7 @@ from reconciler.kube import conditions
 from reconciler.kube.conditions import Condition
 
 _LONG_WAITS = ("BudgetWindow", "InsufficientCapacity", "UnreadyNodes")
-_COUNT = re.compile("([0-9]{1,9}) of ([0-9]{1,9}) replaced")
+_COUNT = re.compile("([0-9]{1,9}) of ([0-9]{1,9}) ")
 
 
 class Rollout(NamedTuple):
@@ -28,7 +28,7 @@ class Rollout(NamedTuple):
     """Why it needs a person, if it does."""
 
     def conditions(self, basis: str = "") -> list[Condition]:
-        count = f"{self.done} of {self.total} replaced"
+        count = f"{self.done} of {self.total} up to date"
         if not self.reason:
             ended = Condition(ROLLED_OUT, "True", ROLLED_OUT, count + basis)
             return [ended, false(RECONCILING, ROLLED_OUT, ""), false(STALLED, ROLLED_OUT, "")]
@@ -48,11 +48,11 @@ def basis(node_class: NodeClass | None) -> str:
 def is_rolled_out(pool: Pool, node_class: NodeClass | None) -> bool:
     """Whether the pool is on record as rolled out, for its own spec and its class's as they are."""
     stored = conditions.find(pool.status.conditions, ROLLED_OUT) or {}
-    seen = stored.get("status") == "True" and _is_current(pool)
+    seen = stored.get("status") == "True" and is_current(pool)
     return bool(seen and node_class and str(stored.get("message")).endswith(basis(node_class)))
 
 
-def _is_current(pool: Pool) -> bool:
+def is_current(pool: Pool) -> bool:
     stored = conditions.find(pool.status.conditions, ROLLED_OUT) or {}
     return stored.get("observedGeneration") == pool.metadata.generation
 
@@ -66,7 +66,7 @@ def recorded(pool: Pool, node_class: NodeClass) -> Rollout:
         return Rollout(done, total)
     if pool.paused:
         return Rollout(done, total, "Paused", "it is paused")
-    if stored is None or stored.holds or not _is_current(pool):
+    if stored is None or stored.holds or not is_current(pool):
         return Rollout(0, total, "AwaitingReconciliation")
     stalled = conditions.read(pool.status.conditions, STALLED)
     why = stalled.message if stalled and stalled.holds else ""

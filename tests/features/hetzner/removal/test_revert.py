@@ -1,5 +1,6 @@
 """What resumes a paused roll, and how a revert gets out."""
 
+import msgspec
 import pytest
 
 from reconciler.features.hetzner.drift.checks import Drift
@@ -19,6 +20,7 @@ from tests.features.hetzner.rolls import (
     begun,
     gate,
     gate_after,
+    member,
     new,
     old,
     paused,
@@ -29,6 +31,7 @@ from tests.features.hetzner.rolls import (
     workers,
     written,
 )
+from tests.features.hetzner.scheduling import builders as wire
 
 PAUSE_OF_0_1_0 = {
     keys.ROLL: '{"poolGeneration":1,"classGeneration":1,"failed":["x"],"lastFailure":"why","paused":true}'  # noqa: E501
@@ -121,3 +124,33 @@ def test_only_broken_pods_on_a_reverted_node_are_deleted_past_their_budget(made_
     draining = new(*DOWN, gate=gate("Failed"), made_from=made_from, **GONE)
     plan = planned([draining], guards=Guards([pdb(namespace="app")]))
     assert [step.target.name for step in plan.steps if isinstance(step, Delete)] == deleted
+
+
+def broken(*pods, name="bad", **fields):
+    """A node of a revision that has been taken back."""
+    return new(*pods, name=name, made_from="bad", replaces="gone", drift=FOUND, **fields)
+
+
+BACK = {keys.PROVEN: CURRENT, keys.UNPROVEN: "bad"}
+USED_UP = Guards([pdb(namespace="app")])
+
+
+def test_a_drain_that_a_scale_down_began_does_not_hold_a_revert():
+    draining = {keys.REMOVAL: msgspec.json.encode(gate("Draining")).decode()}
+    members = [
+        broken(web(ready=False), gate=gate("Failed")),
+        member("b", web("q"), notes=draining, **GONE),
+    ]
+    subject = workers(1, "1", limits={"nodes": 2})
+    assert begun(planned(members, subject, guards=USED_UP)) == ["bad"]
+
+
+def test_a_pod_that_is_down_on_a_bad_node_needs_no_place():
+    stuck = web(ready=False, topologySpreadConstraints=[wire.spread("web", "no-such-label")])
+    assert begun(planned([broken(stuck, gate=gate("Failed"))])) == ["bad"]
+
+
+@pytest.mark.parametrize(("notes", "goes"), [(BACK, True), ({keys.PROVEN: CURRENT}, False)])
+def test_the_nodes_that_a_scale_up_gave_an_unproven_revision_get_out_too(notes, goes):
+    plan = planned([broken(web(ready=False))], workers(1, notes=notes), guards=USED_UP)
+    assert begun(plan) == ["bad"] * goes

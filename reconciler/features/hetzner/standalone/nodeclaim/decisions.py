@@ -25,6 +25,7 @@ from reconciler.features.hetzner.kinds.views import (
     Node,
 )
 from reconciler.features.hetzner.removal import proofs, verdicts
+from reconciler.features.hetzner.removal.outcomes import LOSES_DATA, LOSES_PODS
 from reconciler.features.hetzner.standalone import surplus
 from reconciler.features.hetzner.standalone.history import OUTAGE, Pair
 from reconciler.features.hetzner.standalone.nodeclaim import adoption, joining, termination
@@ -244,7 +245,7 @@ def _recorded_stage(snapshot: Snapshot) -> Iterator[Finding]:
         elif (last := next(filter(None, stages), None)) and not last.holds:
             reason, message = last.reason, last.message
         advice, since = _ADVICE.get(reason, ""), claim.metadata.deletion_timestamp
-        if loses := reason in (verdicts.LOSES_DATA, verdicts.LOSES_PODS):
+        if loses := reason in (LOSES_DATA, LOSES_PODS):
             advice = verdicts.advice(reason, node.name if node else claim.status.node_name)
         state = State.HELD if loses or reason == "ServerNotOwned" else State.WAITING
         yield Finding(claim.ref, state, reason, message, Effect.DELETE, advice, since)

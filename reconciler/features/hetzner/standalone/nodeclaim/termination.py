@@ -106,6 +106,11 @@ def is_dead(snapshot: Snapshot) -> bool:
         return False
     reason = readiness.read(claim.status.conditions, DISRUPTION).reason
     asked = reason in ("Unhealthy", "Requested") or policy.is_set(keys.REPLACE, claim, node)
+    if (
+        isinstance(pool := snapshot.pool, Pool)
+        and (after := policy.read(pool).repair_after) is not None
+    ):
+        asked |= snapshot.now >= since + after  # Whatever else it goes for.
     # A kubelet that restarts is not Ready for a moment, while its pods serve on.
     return asked and (snapshot.now - since).total_seconds() >= snapshot.settings.stuck_pod_age
 
@@ -225,7 +230,13 @@ def _remove_pods(snapshot: Snapshot, first: Sequence[Step]) -> Plan:
     after = first if _loss(snapshot) or _obstacle(snapshot) else None
     draining = set_conditions(claim, _draining(snapshot, otherwise))
     steps += [attrs.evolve(step, after=after) for step in draining]
-    moments = (moment for moment in (pods.recheck, _earliest_end(snapshot)) if moment)
+    # Time alone can make a node that is down count as dead.
+    dying = (
+        now + timedelta(seconds=_POLL_SECONDS)
+        if snapshot.node and not snapshot.node.ready
+        else None
+    )
+    moments = filter(None, (pods.recheck, _earliest_end(snapshot), dying))
     waits = [(moment - now).total_seconds() for moment in moments if moment > now]
     return Plan(steps=steps, recheck=min(waits, default=None), retry=_EVICTION_RETRY)
 

@@ -31,6 +31,8 @@ class NodeClassReconciler(Reconciler[Snapshot]):
         fleet, evidence = self._fleet, self._fleet.evidence()
         if (node_class := fleet.classes.get(key)) is None:
             return None
+        # What the service has found wins over what this token sees. The leader asks in `confirm`.
+        refused = decisions.hetzner_refused(node_class) and node_class.ref not in self.ctx.edited
         claims = fleet.claims_of_class[key]
         facts = await evidence.about(node_class, claims) if fleet.settings.has_token else None
         new_secret = fleet.switches_secret(node_class)
@@ -53,6 +55,7 @@ class NodeClassReconciler(Reconciler[Snapshot]):
             user_data=user_data,
             new_secret=new_secret,
             conclusive=not evidence.failed,
+            record_stands=refused,
             now=now(),
             poll=fleet.settings.poll,
             recheck=evidence.recheck,
@@ -70,7 +73,9 @@ class NodeClassReconciler(Reconciler[Snapshot]):
         # A token file that has become unreadable is a failure to put on record.
         facts = snapshot.facts or await self._fleet.evidence().about(node_class, snapshot.claims)
         user_data = await self._read_user_data(node_class)
-        return attrs.evolve(snapshot, facts=facts, user_data=user_data, conclusive=True)
+        return attrs.evolve(
+            snapshot, facts=facts, user_data=user_data, conclusive=True, record_stands=False
+        )
 
     async def _read_user_data(self, node_class: NodeClass) -> Condition:
         user_data, text = await userdata.read(self.ctx.api, node_class)

@@ -10,6 +10,7 @@ from reconciler.features.hetzner.cloud.records import Image
 from reconciler.features.hetzner.drift import classes, digests
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.views import Claim, NodeClass
+from reconciler.kube import conditions
 from reconciler.kube.conditions import Condition
 from reconciler.loop.findings import Finding, State
 from reconciler.loop.plan import Plan, Retry
@@ -28,6 +29,8 @@ class Snapshot:
     """Whether `plan` has given the class user data from a Secret that it cannot see."""
     conclusive: bool
     """False while a failed lookup may be the fault of whoever asks, and not the leader's too."""
+    record_stands: bool = False
+    """Whether the service's own token has failed it, which another token cannot disprove."""
     now: datetime
     poll: float
     recheck: float
@@ -35,9 +38,16 @@ class Snapshot:
     """Why questions to Hetzner got no answer."""
 
 
+def hetzner_refused(node_class: NodeClass) -> bool:
+    """Whether Hetzner's answers to the service, or the lack of them, have left it not Ready."""
+    asked = (classes.IMAGES, classes.NETWORK, classes.RESOURCES)
+    stored = (conditions.status_of(node_class.status.conditions, each) for each in asked)
+    return node_class.readiness == "False" and "False" in stored
+
+
 def validated(snapshot: Snapshot) -> NodeClass:
     """The class with the status that it is to get."""
-    if snapshot.facts is None:
+    if snapshot.facts is None or snapshot.record_stands:
         return snapshot.node_class
     return classes.validated(snapshot.node_class, snapshot.facts, snapshot.user_data, snapshot.now)
 

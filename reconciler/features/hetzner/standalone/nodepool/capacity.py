@@ -1,10 +1,11 @@
 """What a pool can order: the offerings that fit it, and the room that its limits leave."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
+from functools import cached_property
 
 from reconciler.features.hetzner.cloud import offerings
 from reconciler.features.hetzner.cloud.errors import CloudError
@@ -12,19 +13,20 @@ from reconciler.features.hetzner.cloud.offerings import Offering
 from reconciler.features.hetzner.findings import Order
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.specs import ClaimSpec
-from reconciler.features.hetzner.kinds.views import Claim
 from reconciler.features.hetzner.removal.outcomes import Blocker
 from reconciler.features.hetzner.removal.snapshot import Member
-from reconciler.features.hetzner.standalone.nodepool import pools
+from reconciler.features.hetzner.standalone.nodepool import needs, pools
+from reconciler.features.hetzner.standalone.nodepool.needs import Need, location_of
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
 from reconciler.kube import quantities
 from reconciler.loop.findings import State
 
-
-def location_of(claim: Claim) -> str:
-    """Where it runs or is pinned to; empty if that is still open."""
-    pins = (t.values for t in claim.spec.requirements if (t.key, t.operator) == (keys.ZONE, "In"))
-    return claim.labels.get(keys.ZONE) or next((v[0] for v in pins if len(v) == 1), "")
+_NONE_FITS = Blocker(
+    State.HELD,
+    "NoFittingType",
+    offerings.NONE_FITS,
+    "widen the pool's requirements or the class's locations",
+)
 
 
 def unready(snapshot: Snapshot) -> Blocker | None:
@@ -46,6 +48,10 @@ class Capacity:
         self._snapshot = snapshot
         self.unready = unready(snapshot)
         self.fitting = [] if self.unready else self._ranked(pools.claim_spec(snapshot.pool))
+        self.nodes = Counter(
+            location_of(m.claim) for m in snapshot.alive if m.claim.uid not in snapshot.surges
+        )
+        """By location, once the replacements that are under way have ended."""
         self._used: defaultdict[str, Decimal] = defaultdict(Decimal)
         for member in () if self.unready else snapshot.members:
             self._use(self._size(member))
@@ -53,13 +59,17 @@ class Capacity:
     def on_sale(self, fitting: Sequence[Offering]) -> list[Offering]:
         return [each for each in fitting if each.pair not in self._snapshot.sold_out]
 
-    def cheapest(self) -> list[Offering]:
+    def cheapest(self, within: Collection[str] | None = None) -> list[Offering]:
         """For a scale-up: the first choice in each location that has the best price."""
-        offered = self.on_sale(self.fitting)
+        offered = [o for o in self.on_sale(self.fitting) if within is None or o.location in within]
         best = [
             o for o in offered if (o.available, o.price) == (offered[0].available, offered[0].price)
         ]
         return _first_in_each_location(best)
+
+    @cached_property
+    def needs(self) -> list[Need]:
+        return needs.of(self._snapshot, _first_in_each_location(self.fitting))
 
     def like(self, old: Member) -> list[Offering]:
         """What may replace it. Karpenter sized an adopted node for its pods, so nothing smaller."""
@@ -76,19 +86,42 @@ class Capacity:
         ]
         return sorted(fitting, key=lambda each: (not each.available, each.type.name != kind))
 
-    def choices(self, old: Member, fitting: Sequence[Offering]) -> list[Offering]:
-        """For a replacement, in the order to try. Volumes are bound to the old node's location."""
-        here = location_of(old.claim)
-        firsts = _first_in_each_location(self.on_sale(fitting))
-        firsts.sort(key=lambda each: (not each.available, each.location != here))
+    def choices(self, old: Member, fitting: Sequence[Offering], *, strayed: bool) -> list[Offering]:
+        """For a replacement, in the order to try. Volumes are bound to the old node's location.
+
+        A node that has `strayed` there may go back to a location with fewer nodes.
+        """
+        here, firsts = location_of(old.claim), _first_in_each_location(self.on_sale(fitting))
+        unserved = (n.locations for n in self.needs if not any(self.nodes[p] for p in n.locations))
+        needed = set().union(*unserved)
+
+        def rank(each: Offering) -> tuple[bool, bool, bool, Decimal, int, bool]:
+            place, away = each.location, each.location != here
+            first = place not in needed, not each.available, away and not strayed
+            return *first, each.price, self.nodes[place] - (not away), away
+
+        firsts.sort(key=rank)
         return firsts[:1] if firsts and firsts[0].location == here else firsts
+
+    def sold_out_home(self, old: Member) -> Offering | None:
+        """What would replace it where it is, if all of that is sold out."""
+        there = [each for each in self.like(old) if each.location == location_of(old.claim)]
+        return there[0] if there and not self.on_sale(there) else None
+
+    def dead_end(self, old: Member) -> Blocker | None:
+        """What would keep its successor from being launched, once it is its turn."""
+        known = not (self.unready or isinstance(self._snapshot.catalogue, CloudError))
+        return _NONE_FITS if known and not self.like(old) else None
 
     def order(self, offering: Offering | None) -> Order:
         images = self._snapshot.node_class.images if self._snapshot.node_class else {}
         return Order(images.get(offering.architecture), offering) if offering else Order()
 
-    def take(self, offering: Offering, nodes: int = 1) -> None:
-        self._use(offering.capacity, nodes)
+    def take(self, offering: Offering, replacing: Member | None = None) -> None:
+        self._use(offering.capacity)
+        self.nodes[offering.location] += 1
+        if replacing:
+            self.nodes[location_of(replacing.claim)] -= 1
 
     @contextmanager
     def overlooking(self, members: Collection[Member]) -> Iterator[None]:
@@ -115,10 +148,14 @@ class Capacity:
         if isinstance(snapshot.catalogue, CloudError):
             yield Blocker(State.UNKNOWN, "HetznerUnavailable", str(snapshot.catalogue))
         if not fitting:
-            advice = "widen the pool's requirements or the class's locations"
-            yield Blocker(State.HELD, "NoFittingType", offerings.NONE_FITS, advice)
+            yield _NONE_FITS
         if offering is None:
-            yield Blocker(State.WAITING, "InsufficientCapacity", offerings.ALL_SOLD_OUT)
+            elsewhere = (
+                "every fitting server type is sold out where the pods' volumes or selectors need it"
+            )
+            message = elsewhere if self.on_sale(fitting) else offerings.ALL_SOLD_OUT
+            advice = "wait, since it goes on by itself, or let the pool use more server types"
+            yield Blocker(State.WAITING, "InsufficientCapacity", message, advice)
             return
         for name, room in self.room_for(offering).items():
             if room == 0:

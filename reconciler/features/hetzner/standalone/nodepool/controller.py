@@ -9,9 +9,9 @@ from reconciler.features.hetzner.removal import gates, workloads
 from reconciler.features.hetzner.removal.cluster import Cluster
 from reconciler.features.hetzner.removal.survey import Surveyor
 from reconciler.features.hetzner.scheduling.views import Pod
-from reconciler.features.hetzner.standalone import progress
+from reconciler.features.hetzner.standalone import journal, progress
 from reconciler.features.hetzner.standalone.history import History, SoldOut
-from reconciler.features.hetzner.standalone.nodepool import decisions
+from reconciler.features.hetzner.standalone.nodepool import decisions, gauges
 from reconciler.features.hetzner.standalone.nodepool.gathering import Gatherer
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
 from reconciler.features.hetzner.standalone.nodepool.steps import CreateCanary
@@ -22,6 +22,7 @@ from reconciler.loop.findings import Effect
 from reconciler.loop.plan import Plan
 from reconciler.loop.reconciler import Reconciler
 from reconciler.loop.steps import Step
+from reconciler.telemetry.logs import log
 
 
 class NodePoolReconciler(Reconciler[Snapshot]):
@@ -43,6 +44,7 @@ class NodePoolReconciler(Reconciler[Snapshot]):
         watch(cluster.nodes, lambda node: [c.pool_key for c in cluster.claims_of(node)])
         watch(cluster.nodes, lambda _: list(self._rolling), when=_opens_or_closes)
         watch(cluster.pods, self._rolling_under)
+        watch(self._gatherer.unscheduled, self._concerned_by)
         self.controller.needs(cluster.other_nodes)
         watch(cluster.pdbs, lambda _: list(self._rolling))
 
@@ -51,6 +53,11 @@ class NodePoolReconciler(Reconciler[Snapshot]):
         gated = (claim for uid in workloads.uids(pod) for claim in self._awaiting[uid])
         rolling = self._rolling.intersection(claim.pool_key for claim in claims)
         return rolling.union(claim.pool_key for claim in gated)
+
+    def _concerned_by(self, pod: Pod) -> Iterable[Key]:
+        """Most pods are without a node only for a moment, and should start no pass."""
+        pools = self._fleet.pools
+        return [p.key for p in pools if pod.unschedulable or progress.is_stuck(p)]
 
     def keys(self) -> Iterable[Key]:
         of_deleted = (claim.pool_key for claim in self._fleet.claims if claim.deleting)
@@ -72,7 +79,12 @@ class NodePoolReconciler(Reconciler[Snapshot]):
     ) -> Snapshot:
         """The whole snapshot. Without `retry`, a failed read on record stands, as for a viewer."""
         snapshot = await self._gatherer.gather(pool, node_class, claims)
+        if any(pod.spec.volumes for pod in snapshot.homeless):
+            snapshot = attrs.evolve(snapshot, storage=await self._surveyor.storage())
         return await self._surveyor.complete(snapshot, "" if retry else progress.unreadable(pool))
+
+    def has_rolled_out(self, pool: Pool, node_class: NodeClass) -> bool:
+        return self._gatherer.has_rolled_out(pool, node_class)
 
     def decide(self, snapshot: Snapshot) -> Plan:
         return decisions.decide(snapshot)
@@ -109,7 +121,20 @@ class NodePoolReconciler(Reconciler[Snapshot]):
             return await super().take(step)
 
     def record(self, snapshot: Snapshot, plan: Plan, applied: Applied) -> None:
-        key = snapshot.pool.key
+        key, stored = snapshot.pool.key, applied.latest(snapshot.pool)
+        if snapshot.is_gone:
+            gauges.forget(key.name)
+        else:
+            gauges.show(snapshot, stored)
+        for each in journal.ended(journal.read(stored), since=journal.read(snapshot.pool)):
+            seconds = {f"{step}_seconds": length for step, length in each.seconds.items()}
+            log.info(
+                "removed a node",
+                node=each.node,
+                reason=each.reason,
+                successor=each.successor,
+                **seconds,
+            )
         replacing = any(finding.effect is Effect.REPLACE for finding in plan.findings)
         if not (
             replacing
@@ -124,6 +149,7 @@ class NodePoolReconciler(Reconciler[Snapshot]):
     def forget(self, key: Key) -> None:
         self._rolling.discard(key)
         self._history.forget(key)
+        gauges.forget(key.name)
 
 
 def _opens_or_closes(old: Node, new: Node) -> bool:

@@ -1,6 +1,6 @@
 """Decides a pool's next steps: advance what is under way, keep its size, start replacements."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
 import msgspec
@@ -8,13 +8,17 @@ from msgspec.structs import replace
 
 from reconciler.features.hetzner import findings
 from reconciler.features.hetzner.kinds import keys, readiness
+from reconciler.features.hetzner.kinds.marks import Annotations
 from reconciler.features.hetzner.kinds.views import DRIFTED, HEALTHY, REGISTERED, Claim
-from reconciler.features.hetzner.removal import canary, failures, health, policy, revert
+from reconciler.features.hetzner.removal import canary, cordons, failures, health, policy, revert
 from reconciler.features.hetzner.removal.failures import RESUME, RollFailures
 from reconciler.features.hetzner.removal.holds import Holds
-from reconciler.features.hetzner.removal.outcomes import Outcome, combined
-from reconciler.features.hetzner.standalone import history, progress
+from reconciler.features.hetzner.removal.outcomes import Outcome, combined, replace_command
+from reconciler.features.hetzner.removal.snapshot import Member
+from reconciler.features.hetzner.standalone import history, journal, progress
+from reconciler.features.hetzner.standalone.journal import Removal
 from reconciler.features.hetzner.standalone.nodepool import (
+    needs,
     pools,
     replacements,
     rollout,
@@ -22,14 +26,16 @@ from reconciler.features.hetzner.standalone.nodepool import (
     starts,
     takeover,
 )
-from reconciler.features.hetzner.standalone.nodepool.rollout import Stages
+from reconciler.features.hetzner.standalone.nodepool.capacity import Capacity
+from reconciler.features.hetzner.standalone.nodepool.rollout import Stages, Summed
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
+from reconciler.features.hetzner.standalone.progress import Rollout
 from reconciler.kube import conditions
 from reconciler.kube.conditions import Condition
 from reconciler.kube.events import Event, warning
 from reconciler.loop.findings import Finding, State
 from reconciler.loop.plan import Plan
-from reconciler.loop.steps import Step, Update, UpdateStatus
+from reconciler.loop.steps import Delete, Step, Update, UpdateStatus
 
 # A reboot or a restart of the kubelet takes less.
 _UNHEALTHY_AFTER = timedelta(minutes=1)
@@ -41,7 +47,19 @@ def decide(snapshot: Snapshot) -> Plan:
     stages, last = _stages(snapshot)
     on_nodes = combined([stages.replacements, stages.scaled.outcome, last])
     whole = combined([stages.gates, on_nodes])
-    moments = (*whole.moments, snapshot.launches.hold_until, *snapshot.sold_out.values())
+    summed = rollout.of(snapshot, stages)
+    deleting = {
+        step.target.uid: step.reason
+        for step in whole.steps
+        if isinstance(step, Delete) and isinstance(step.target, Claim)
+    }
+    removals = journal.updated(snapshot, deleting)
+    moments = (
+        *whole.moments,
+        summed.deadline.recheck,
+        snapshot.launches.hold_until,
+        *snapshot.sold_out.values(),
+    )
     waits = ((moment - snapshot.now).total_seconds() for moment in moments if moment)
     blocked = [
         (m.claim, why) for m in snapshot.members if (why := on_nodes.blockers.get(m.claim.name))
@@ -51,16 +69,27 @@ def decide(snapshot: Snapshot) -> Plan:
     return Plan(
         subjects=[snapshot.pool] if exists else [],
         # The record comes first, so that a failure is counted before its traces are removed.
-        steps=[*adoptions, *(_record(snapshot, stages) if exists else ()), *whole.steps],
+        steps=[
+            *adoptions,
+            *(_record(snapshot, stages.failures, summed, removals) if exists else ()),
+            *whole.steps,
+        ],
         findings=[
             *findings.unavailable(snapshot.unanswered),
             *(_of_pool(snapshot, stages.failures) if exists else ()),
+            *filter(None, [summed.overdue]),
             *dict.fromkeys(said),
         ],
         events=[
-            Event(claim, "DisruptionBlocked", why.message)
-            for claim, why in blocked
-            if why.reason not in _ROUTINE
+            *(
+                Event(claim, "DisruptionBlocked", why.message)
+                for claim, why in blocked
+                if why.reason not in _ROUTINE
+            ),
+            *(
+                Event(snapshot.pool, "NodeRemoved", str(each), once=True, occasion=each.uid)
+                for each in journal.ended(removals, since=journal.read(snapshot.pool))
+            ),
         ],
         recheck=min([snapshot.recheck, *(wait for wait in waits if wait > 0)]),
     )
@@ -77,7 +106,7 @@ def _stages(snapshot: Snapshot) -> tuple[Stages, Outcome]:
     record = record.after(gates.failures)
     if snapshot.is_gone:
         scaled = scaling.decide(snapshot, reverting, record)
-        return Stages(record, gates, scaled, Outcome()), Outcome()
+        return Stages(record, gates, scaled, Outcome()), cordons.end(snapshot, scaled.outcome)
     # 3. The replacements that are under way.
     advanced, record = replacements.advance(snapshot, Holds(snapshot, reverting), record)
     # 4. The pool's size.
@@ -86,31 +115,38 @@ def _stages(snapshot: Snapshot) -> tuple[Stages, Outcome]:
     # 5. The replacements that may begin.
     started = starts.decide(snapshot, reverting, record, scaled)
     unblocked = Outcome(steps=list(revert.unblock_drains(snapshot, reverting)))
-    return Stages(record, gates, scaled, combined([advanced, started])), unblocked
+    uncordoned = cordons.end(snapshot, combined([scaled.outcome, started]))
+    # 6. What no step mends.
+    pending = needs.pending(snapshot, Capacity(snapshot).needs if snapshot.unscheduled else ())
+    last = combined([unblocked, uncordoned, pending, _unhealthy(snapshot)])
+    return Stages(record, gates, scaled, combined([advanced, started])), last
 
 
 def _since(claim: Claim) -> datetime | None:
     return claim.metadata.deletion_timestamp or claim.since(DRIFTED)
 
 
-def _record(snapshot: Snapshot, stages: Stages) -> Iterator[Step]:
-    yield from _annotate(snapshot, stages.failures)
-    yield from _update_status(snapshot, stages)
+def _record(
+    snapshot: Snapshot, record: RollFailures, summed: Summed, removals: Sequence[Removal]
+) -> Iterator[Step]:
+    more = {keys.PROGRESS: summed.deadline.annotation, keys.REMOVALS: journal.annotation(removals)}
+    yield from _annotate(snapshot, record, more)
+    yield from _update_status(snapshot, summed.rollout)
 
 
 def _of_pool(snapshot: Snapshot, record: RollFailures) -> Iterator[Finding]:
     yield from _invalid(snapshot)
-    yield from _unhealthy(snapshot)
     if record.paused:
         message = f"new nodes are failing; the last was {record.last_failure}"
         yield Finding(snapshot.pool.ref, State.PAUSED, "RollPaused", message, advice=RESUME)
 
 
-def _annotate(snapshot: Snapshot, record: RollFailures) -> Iterator[Step]:
+def _annotate(snapshot: Snapshot, record: RollFailures, more: Annotations) -> Iterator[Step]:
     pool = snapshot.pool
-    wanted = {
+    wanted = more | {
         keys.ROLL: record.annotation(),
         keys.PROVEN: canary.proven_revision(snapshot),
+        keys.UNPROVEN: " ".join(sorted(canary.unproven_revisions(snapshot))) or None,
         keys.LAUNCHES: history.annotation(snapshot.launches, snapshot.sold_out, snapshot.now),
     }
     if (stamp := snapshot.pool_hash) and not pool.spec.excess:
@@ -127,11 +163,11 @@ def _annotate(snapshot: Snapshot, record: RollFailures) -> Iterator[Step]:
         )
 
 
-def _update_status(snapshot: Snapshot, stages: Stages) -> Iterator[Step]:
+def _update_status(snapshot: Snapshot, roll: Rollout) -> Iterator[Step]:
     pool, sizes = snapshot.pool, [m.node.status.capacity for m in snapshot.alive if m.node]
     more = list(filter(None, [_health(snapshot)]))
     if not pool.deleting:
-        more += rollout.of(snapshot, stages).conditions(progress.basis(snapshot.node_class))
+        more += roll.conditions(progress.basis(snapshot.node_class))
     status = pools.status(pool, snapshot.node_class, sizes, more, snapshot.now)
     if status != pool.status:
         patch = msgspec.to_builtins(status)
@@ -166,10 +202,23 @@ def _invalid(snapshot: Snapshot) -> Iterator[Finding]:
             yield from policy.mistakes(obj)
 
 
-def _unhealthy(snapshot: Snapshot) -> Iterator[Finding]:
-    advice = f"annotate it {keys.REPLACE}=true, or give the pool {keys.REPAIR_AFTER}"
-    for member in snapshot.alive:
-        since = member.unready_since
-        if member.node and since and snapshot.now - since >= _UNHEALTHY_AFTER:
-            ref, message = member.claim.ref, f"{member.node.ref} is not Ready"
-            yield Finding(ref, State.WARNING, "NodeUnhealthy", message, advice=advice, since=since)
+def _unhealthy(snapshot: Snapshot) -> Outcome:
+    found, moments = [], []
+    for member in snapshot.regular:
+        if not (member.node and (since := member.unready_since)):
+            continue
+        moments.append(moment := since + _UNHEALTHY_AFTER)
+        if snapshot.now >= moment:
+            message, advice = f"{member.node.ref} is not Ready", _to_repair(member, snapshot)
+            ref = member.claim.ref
+            found.append(Finding(ref, State.WARNING, "NodeUnhealthy", message, None, advice, since))
+    return Outcome(findings=found, moments=moments)
+
+
+def _to_repair(member: Member, snapshot: Snapshot) -> str:
+    if snapshot.is_repair(member):
+        return "it is due for repair; its other findings say what that waits for"
+    at_once = f"to replace it now: {replace_command(member.claim.name)}"
+    if snapshot.repair_at(member):
+        return at_once
+    return f"{at_once}; to have that done by itself, give the pool {keys.REPAIR_AFTER}"

@@ -10,11 +10,12 @@ import attrs
 
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.views import LAUNCHED
-from reconciler.features.hetzner.removal import gates, health, holds, orders, verdicts
+from reconciler.features.hetzner.removal import cordons, gates, health, holds, orders, verdicts
 from reconciler.features.hetzner.removal.gates import Gate
 from reconciler.features.hetzner.removal.holds import Holds
 from reconciler.features.hetzner.removal.outcomes import (
     LOOK_AGAIN,
+    STRANDS_PODS,
     Blocker,
     Outcome,
     cannot_read,
@@ -26,7 +27,8 @@ from reconciler.features.hetzner.removal.revert import Revert
 from reconciler.features.hetzner.removal.snapshot import Member
 from reconciler.features.hetzner.scheduling.fit import Move
 from reconciler.features.hetzner.standalone import surplus
-from reconciler.features.hetzner.standalone.nodepool.capacity import location_of, unready
+from reconciler.features.hetzner.standalone.nodepool.capacity import unready
+from reconciler.features.hetzner.standalone.nodepool.needs import location_of
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
 from reconciler.kube.events import Event
 from reconciler.loop.findings import Effect, Finding, State
@@ -86,17 +88,13 @@ class _Queue:
         if member.node and (why := snapshot.surroundings.unreadable):
             return _Candidate(member, Move(""), (), cannot_read(why))
         move = self._places.check(member)
-        account = verdicts.account(member, snapshot, move)
+        account = verdicts.account(member, snapshot, self._holds.at_risk(member, move))
         found = list(account.findings())
         if not (hold := account.hold):
             # A PodDisruptionBudget that other drains have used up only delays it.
             lasting = (b for b in self._holds.on_draining(member) if b.state is not State.WAITING)
             hold = next(lasting, None)
-        elif (
-            hold.reason == verdicts.STRANDS_PODS
-            and member.claim.deleting
-            and snapshot.nodes_are_coming
-        ):
+        elif hold.reason == STRANDS_PODS and member.claim.deleting and snapshot.nodes_are_coming:
             # As when a pool is renamed.
             hold = attrs.evolve(hold, state=State.WAITING, advice="wait for the new nodes")
         return _Candidate(member, move, found, hold)
@@ -108,15 +106,28 @@ class _Queue:
         if blocker := candidate.hold or self._wait(member):
             state = State.WAITING if blocker.state is State.UNKNOWN else blocker.state
             going = Finding(claim.ref, state, "ScaleDown", _above(snapshot), Effect.DELETE)
-            return Outcome(
+            waits = Outcome(
                 findings=[*candidate.findings, *([] if claim.deleting else [going])],
                 blockers={claim.name: blocker},
                 moments=[snapshot.now + LOOK_AGAIN, *holds.protections_end(member)],
             )
+            if not (blocker.may_yield and self._may_ask(member)):
+                return waits
+            self._pace.take(member, replaced=False)
+            return combined([waits, cordons.ask(member, snapshot, blocker)])
         if not member.empty:
             self._pace.take(member, replaced=False)
         steps = list(_steps(member, candidate.move, snapshot))
-        return Outcome(steps=steps, findings=candidate.findings, moving=True)
+        turns = frozenset([claim.uid])
+        return Outcome(steps=steps, findings=candidate.findings, moving=True, turns=turns)
+
+    def _may_ask(self, member: Member) -> bool:
+        return (
+            cordons.is_time(member, self._snapshot)
+            and (member.claim.deleting or not self._unready)
+            and all(each.may_yield for each in self._holds.on_draining(member))
+            and not self._pace.to_depart(member, self._most)
+        )
 
     def _wait(self, member: Member) -> Blocker | None:
         if not member.claim.deleting and self._unready:

@@ -14,9 +14,16 @@ from reconciler.features.hetzner.removal import sequence
 from reconciler.features.hetzner.removal.cluster import Cluster
 from reconciler.features.hetzner.removal.outcomes import Blocker
 from reconciler.features.hetzner.removal.snapshot import Member
+from reconciler.features.hetzner.scheduling.views import (
+    UNFINISHED,
+    Pod,
+    awaits_a_node,
+    trim_unscheduled,
+)
 from reconciler.features.hetzner.standalone import history, progress
 from reconciler.features.hetzner.standalone.history import History, SoldOut
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
+from reconciler.kube.selectors import Field
 from reconciler.loop.findings import State
 from reconciler.turns import in_turns
 
@@ -28,6 +35,12 @@ class Gatherer:
     def __init__(self, cluster: Cluster, launches: History, sold_out: SoldOut) -> None:
         self._cluster, self._fleet = cluster, cluster.fleet
         self._history, self._sold_out = launches, sold_out
+        self.unscheduled = self._fleet.ctx.watch(
+            Pod,
+            fields=(Field("spec.nodeName", ""), *UNFINISHED),
+            keep=awaits_a_node,
+            trim=trim_unscheduled,
+        )
 
     async def gather(
         self, pool: Pool, node_class: NodeClass | None, claims: Sequence[Claim]
@@ -64,6 +77,8 @@ class Gatherer:
             sold_out=sold_out,
             launches=launches,
             timeout=timedelta(seconds=cluster.settings.replacement_timeout),
+            job_wait=timedelta(seconds=cluster.settings.job_wait),
+            unscheduled=list(self.unscheduled),
             stuck=progress.is_stuck(pool),
             roll_after=self._roll_after(pool, node_class),
             nodes_are_coming=any(c.deleting for c in claims)
@@ -126,13 +141,13 @@ class Gatherer:
         def unfinished(other: Pool) -> State | None:
             same = other.class_key == pool.class_key
             used = node_class if same else self._fleet.classes.peek(other.class_key)
-            if isinstance(used, NodeClass) and self._has_rolled_out(other, used):
+            if isinstance(used, NodeClass) and self.has_rolled_out(other, used):
                 return None
             return State.HELD if progress.is_stalled(other) else State.WAITING
 
         return sequence.roll_after(pool, self._fleet.pools, unfinished)
 
-    def _has_rolled_out(self, pool: Pool, node_class: NodeClass) -> bool:
+    def has_rolled_out(self, pool: Pool, node_class: NodeClass) -> bool:
         # New user data in a Secret changes no generation, so the record may not show it yet.
         claims = self._fleet.claims_of_pool[pool.key] if digests.is_opted_in(node_class) else ()
         stale = any(digests.is_stale(claim, node_class) for claim in claims)

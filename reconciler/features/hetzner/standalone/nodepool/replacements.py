@@ -73,7 +73,7 @@ def advance(snapshot: Snapshot, holds: Holds, failures: RollFailures) -> Advance
         failures = failures.after_success()
     called_off = (each for _, each in judged if isinstance(each, CallOff))
     failures = failures.after(each.failure for each in called_off if each.failure)
-    outcomes = (_carry_out(old, each, snapshot, paused=failures.paused) for old, each in judged)
+    outcomes = (_carry_out(old, each, snapshot, failures) for old, each in judged)
     return Advanced(combined(outcomes), failures)
 
 
@@ -115,19 +115,25 @@ def _judge(
         return Wait(Blocker(State.WAITING, "Unconfirmed", message))
     if why := snapshot.surroundings.unreadable:
         return Wait(cannot_read(why), snapshot.now + LOOK_AGAIN)
-    return _PAUSED if failures.paused else _before_drain(old, surge, snapshot, places)
+    if failures.holds(repair=snapshot.is_repair(old)):
+        return _PAUSED
+    return _before_drain(old, surge, snapshot, holds, places)
 
 
 # Its drain would cost one more node's pods, and the new node has not run any yet.
 _PAUSED = CallOff("the roll is paused")
 
 
-def _before_drain(old: Member, surge: Member, snapshot: Snapshot, places: Places) -> Next:
+def _before_drain(
+    old: Member, surge: Member, snapshot: Snapshot, holds: Holds, places: Places
+) -> Next:
     assert surge.node
     move = places.check(old, node_info(surge.node))
     # The real Node may lack a label that the imagined one had. Room is not checked again: pods of
     # other drains may have taken it, and then there is as much on their own new nodes.
-    ruled_out = tuple(each for each in move.stranded if each.cause == "Constraint")
+    ruled_out = tuple(
+        each for each in holds.at_risk(old, move).stranded if each.cause == "Constraint"
+    )
     if missing := health.missing_daemon_sets(old, surge, snapshot):
         message = f"{some(missing)} has no ready pod on {surge.claim.name}"
         blocker = Blocker(State.WAITING, "WaitingForDaemonSets", message)
@@ -165,9 +171,9 @@ def _why_not_ready(new: Claim) -> str:
     return str(readiness.first_unmet(new.status.conditions, STARTUP) or "its Node is not Ready")
 
 
-def _carry_out(old: Member, judged: Next, snapshot: Snapshot, *, paused: bool) -> Outcome:
+def _carry_out(old: Member, judged: Next, snapshot: Snapshot, failures: RollFailures) -> Outcome:
     surge = snapshot.surges.get(old.claim.uid)
-    if paused and isinstance(judged, Gate):
+    if isinstance(judged, Gate) and failures.holds(repair=snapshot.is_repair(old)):
         judged = _PAUSED
     if isinstance(judged, Wait):
         blocker, booting = judged.blocker, judged.blocker.reason == "Replacing"

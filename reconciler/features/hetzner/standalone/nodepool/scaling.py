@@ -1,8 +1,6 @@
 """Keeps a pool at its `replicas`, spread over its locations."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from itertools import islice
 
 import attrs
 
@@ -10,14 +8,14 @@ from reconciler.features.hetzner.cloud.offerings import Offering
 from reconciler.features.hetzner.findings import Order
 from reconciler.features.hetzner.kinds import keys, readiness
 from reconciler.features.hetzner.kinds.specs import Requirement
-from reconciler.features.hetzner.kinds.views import CLAIMS, INITIALIZED, REGISTERED, Claim
+from reconciler.features.hetzner.kinds.views import CLAIMS, REGISTERED, Claim
 from reconciler.features.hetzner.removal.failures import RESUME, RollFailures
 from reconciler.features.hetzner.removal.outcomes import Blocker, Failure, Outcome, combined
 from reconciler.features.hetzner.removal.proofs import ELSEWHERE
 from reconciler.features.hetzner.removal.revert import Revert
 from reconciler.features.hetzner.removal.snapshot import Member
-from reconciler.features.hetzner.standalone.nodepool import departures, pools
-from reconciler.features.hetzner.standalone.nodepool.capacity import Capacity, location_of
+from reconciler.features.hetzner.standalone.nodepool import departures, needs, pools
+from reconciler.features.hetzner.standalone.nodepool.capacity import Capacity
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
 from reconciler.kube.events import warning
 from reconciler.kube.objects import Key, Ref
@@ -32,7 +30,7 @@ class Scaled:
     leaving: frozenset[str] = frozenset()
     """The uids of the claims that go without a replacement."""
     shrinking: bool = False
-    added: tuple[Offering, int] | None = None
+    added: Sequence[Offering] = ()
     """What a scale-up takes of the pool's limits."""
     short: Blocker | None = None
     """What keeps the pool from growing to its size."""
@@ -80,58 +78,66 @@ def _unjoined(
 def _may_have_worked(member: Member) -> bool:
     """A claim from a backup is not initialised, though its server is at work, here or elsewhere."""
     elsewhere = readiness.read(member.claim.status.conditions, REGISTERED).reason == ELSEWHERE
-    labelled = member.node is not None and keys.INITIALIZED in member.node.labels
-    return member.claim.has(INITIALIZED) or elsewhere or labelled
+    return member.has_worked or elsewhere
 
 
 def _grow(snapshot: Snapshot, failures: RollFailures) -> Scaled:
     capacity, size = Capacity(snapshot), snapshot.size
-    cheapest = capacity.cheapest()
-    offering = cheapest[0] if cheapest else None
+    cheapest, present = capacity.cheapest(), len(snapshot.regular)
 
-    def blockers() -> Iterator[Blocker]:
+    def blockers(offering: Offering | None) -> Iterator[Blocker]:
         if failures.paused and failures.gate_failed:
             message = "its new nodes have failed their health gate, so no more are launched"
             yield Blocker(State.HELD, "RollHeld", message, RESUME)
         yield from capacity.blockers(capacity.fitting, offering)
 
-    present = possible = len(snapshot.regular)
-    order, steps, found = capacity.order(offering), [], []
-    if offering and not any(blockers()):
-        possible += min([size - present, *capacity.room_for(offering).values()])
-        capacity.take(offering, possible - present)
-        steps = list(
-            islice(_creates(snapshot, cheapest, order), min(possible - present, MAX_STEPS))
-        )
-    if (built := present + len(steps)) < possible:
+    # One node for each set of locations that a pod needs, and then the rest.
+    needed = needs.unmet(snapshot, capacity.needs)[: size - present]
+    batches = [(capacity.cheapest(each), 1) for each in needed]
+    batches.append((cheapest, size - present - len(needed)))
+    added: list[Offering] = []
+    short = None
+    for offered, count in batches:
+        for _ in range(count):
+            offering = min(offered, key=lambda each: capacity.nodes[each.location], default=None)
+            if blocker := next(blockers(offering), None):
+                short = short or blocker
+                break
+            assert offering
+            capacity.take(offering)
+            added.append(offering)
+
+    pinned = bool(needed) or len(cheapest) > 1
+    steps = [
+        _create(snapshot, number, offering, capacity.order(offering), pinned=pinned)
+        for number, offering in enumerate(added[:MAX_STEPS], present + 1)
+    ]
+    order, found = capacity.order(next(iter(cheapest), None)), []
+    if (built := present + len(steps)) < (possible := present + len(added)):
         found.append(_more_nodes(snapshot, built, possible, State.PENDING, order))
-    if short := next(blockers()) if possible < size else None:
+    if short:
         # The blocker's own finding says that evidence is missing, and once is enough.
         state = State.WAITING if short.state is State.UNKNOWN else short.state
         found += [
             _more_nodes(snapshot, possible, size, state, order),
             short.finding(snapshot.pool.ref),
         ]
-    added = (offering, possible - present) if offering else None
     return Scaled(outcome=Outcome(steps=steps, findings=found), added=added, short=short)
 
 
-def _creates(snapshot: Snapshot, cheapest: Sequence[Offering], order: Order) -> Iterator[Create]:
-    """Each in the location that has the fewest nodes."""
-    nodes = Counter(location_of(member.claim) for member in snapshot.regular)
-    for number in range(len(snapshot.regular) + 1, snapshot.size + 1):
-        location = min((each.location for each in cheapest), key=nodes.__getitem__)
-        nodes[location] += 1
-        pins = [Requirement(keys.ZONE, "In", (location,))] if len(cheapest) > 1 else []
-        spec = pools.claim_spec(snapshot.pool, *pins)
-        yield Create(
-            view=Claim,
-            body=pools.new_claim(snapshot.pool, spec, {keys.REVISION: snapshot.revision}),
-            reason="ScaleUp",
-            message=f"node {number} of {snapshot.size}",
-            gist=f"up to {snapshot.size} nodes",
-            detail=order,
-        )
+def _create(
+    snapshot: Snapshot, number: int, offering: Offering, order: Order, *, pinned: bool
+) -> Create:
+    pins = [Requirement(keys.ZONE, "In", (offering.location,))] if pinned else []
+    spec = pools.claim_spec(snapshot.pool, *pins)
+    return Create(
+        view=Claim,
+        body=pools.new_claim(snapshot.pool, spec, {keys.REVISION: snapshot.revision}),
+        reason="ScaleUp",
+        message=f"node {number} of {snapshot.size}",
+        gist=f"up to {snapshot.size} nodes",
+        detail=order,
+    )
 
 
 def _more_nodes(snapshot: Snapshot, after: int, last: int, state: State, order: Order) -> Finding:

@@ -39,7 +39,7 @@ def progress(conditions):
     return (
         *true,
         by_type["RolledOut"]["reason"],
-        by_type["RolledOut"]["message"].split(" replaced")[0],
+        by_type["RolledOut"]["message"].split(" up to date")[0],
     )
 
 
