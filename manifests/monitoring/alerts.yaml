@@ -74,6 +74,35 @@ groups:
         annotations:
           summary: A NodePool's roll has paused itself, because its new nodes fail.
           description: Run `reconciler status --feature hetzner` for the last failure.
+      - alert: ReconcilerRollIsStalled
+        expr: reconciler_hetzner_pool_stalled == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The NodePool {{ $labels.pool }} cannot go on until somebody acts.
+          description: Run `reconciler status nodepool/{{ $labels.pool }}` for the cause and the advice.
+      - alert: ReconcilerNodeIsDown
+        expr: reconciler_hetzner_pool_unhealthy_nodes > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The NodePool {{ $labels.pool }} has a node that is not Ready.
+          description: Run `reconciler status nodepool/{{ $labels.pool }}` to see why it is not replaced.
+      - alert: ReconcilerPodsArePending
+        expr: reconciler_findings{feature="hetzner", reason="PodsPending"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods are unschedulable that one more node of a NodePool could run.
+          description: Run `reconciler status --feature hetzner`, which names the pool and the pods.
+      - alert: ReconcilerHetznerTokenIsRefused
+        # Longer than a poll, since an idle service may ask no more often.
+        expr: increase(reconciler_hetzner_requests_total{code=~"401|403"}[12m]) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: Hetzner refuses the service's token, or a request that it may not make.
+          description: Run `reconciler status --feature hetzner` for the answer, and check the token's Secret.
       - alert: ReconcilerHetznerAllowanceIsLow
         expr: reconciler_hetzner_rate_limit_remaining < 600
         for: 10m

@@ -11,6 +11,7 @@ from fakes import everything
 from fakes.cluster.control_plane import kubectl
 from fakes.cluster.install import MANIFESTS, NAMESPACE, build, create_namespace
 from fakes.hetzner import FakeHetzner
+from fakes.hetzner.fleet import Fleet
 from fakes.waiting import eventually
 from reconciler.commands.check import base_rights
 from reconciler.commands.plan.tools import Applier, Tool
@@ -152,6 +153,8 @@ async def test_with_every_feature_on_it_is_silent_checks_out_and_exports_what_mo
         await eventually(lambda: service.metric("reconciler_findings", state="paused"))
         await kube.create(pool("a", buffer=(0, 0)))
         await eventually(lambda: service.metric("reconciler_sandbox_pool_max_pods"))
+        await kube.create(Fleet(kube, None).node_pool(replicas=0))
+        await eventually(lambda: service.metric("reconciler_hetzner_pool_stalled"))
         exported = {sample.name for sample in await service.samples()}
 
     folder = MANIFESTS / "monitoring"
