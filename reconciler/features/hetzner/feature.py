@@ -89,8 +89,7 @@ class Hetzner(Feature[HetznerSettings]):
         return key in ((r.namespace, r.name) for r in refs if r)
 
     async def summaries(self, change: Comparison) -> Iterable[Summary]:
-        cluster = self._standalone.cluster if self._standalone else None
-        return await summaries.gather(self._fleet, change, cluster)
+        return await summaries.gather(self._fleet, change, self._mode.cluster)
 
     async def rollouts(self) -> Iterable[RolloutState]:
         return await self._standalone.rollouts() if self._standalone else ()

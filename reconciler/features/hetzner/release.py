@@ -49,7 +49,9 @@ async def find(api: Client) -> list[Mark]:
     found = [
         mark
         for pool in pools
-        for mark in _annotations(pool, keys.ROLL, keys.PROVEN, keys.LAUNCHES, keys.MARKS, *keys.RECORDS)
+        for mark in _annotations(
+            pool, keys.ROLL, keys.PROVEN, keys.LAUNCHES, keys.MARKS, *keys.RECORDS
+        )
     ]
     found += [mark for pool in pools for mark in _progress(pool, pool.status.conditions)]
     for node_class in await api.list_if_served(_Class):

@@ -64,7 +64,7 @@ def pool_of(fleet: Fleet, finding: Finding) -> Ref | None:
     return None
 
 
-async def gather(fleet: Fleet, change: Comparison, cluster: Cluster | None) -> list[Summary]:
+async def gather(fleet: Fleet, change: Comparison, cluster: Cluster) -> list[Summary]:
     changes = {pool: _changes(fleet, found) for pool, found in _by_pool(fleet, change.brought)}
     resumed = {each.object for each in change.ended if each.reason == "RollPaused"}
     resumed &= {each.object for each in change.after if each.reason == "Rolling"}
@@ -99,22 +99,22 @@ async def gather(fleet: Fleet, change: Comparison, cluster: Cluster | None) -> l
     ]
 
 
-def _pods(cluster: Cluster | None, changes: Iterable[NodeChange]) -> Iterator[Pod]:
+def _pods(cluster: Cluster, changes: Iterable[NodeChange]) -> Iterator[Pod]:
     """Those on the nodes that go."""
     for each in changes:
-        if cluster and each.old and each.old.status.node_name:
+        if each.old and each.old.status.node_name:
             yield from cluster.pods_by_node[each.old.status.node_name]
 
 
-def _interrupted(cluster: Cluster | None, changes: Iterable[NodeChange]) -> Iterator[str]:
+def _interrupted(cluster: Cluster, changes: Iterable[NodeChange]) -> Iterator[str]:
     for pod in filter(workloads.is_up, _pods(cluster, changes)):
-        if cluster and (workload := workloads.of(pod)):
+        if workload := workloads.of(pod):
             up = filter(workloads.is_up, cluster.pods_by_workload[workload.uid])
             if all(each.spec.node_name == pod.spec.node_name for each in up):
                 yield str(workload)
 
 
-def _jobs(cluster: Cluster | None, changes: Iterable[NodeChange]) -> Iterator[str]:
+def _jobs(cluster: Cluster, changes: Iterable[NodeChange]) -> Iterator[str]:
     for pod in _pods(cluster, changes):
         if pod.controller and verdicts.of(pod) is verdicts.Verdict.FINISHES:
             yield f"{pod.namespace}/{pod.controller.name}"

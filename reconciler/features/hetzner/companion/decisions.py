@@ -118,6 +118,7 @@ def _record(
         keys.MARKS: record.annotation(),
         keys.ROLL: failed.annotation(),
         keys.PROVEN: canary.proven_revision(snapshot),
+        keys.UNPROVEN: " ".join(sorted(canary.unproven_revisions(snapshot))) or None,
     }
     if changes := {k: value for k, value in wanted.items() if pool.annotations.get(k) != value}:
         pauses = failed.paused and not failures.read(snapshot).paused

@@ -8,6 +8,7 @@ from reconciler.features.hetzner.companion import baselines, classes, outlook
 from reconciler.features.hetzner.companion.controller import MarkReconciler
 from reconciler.features.hetzner.fleet import Fleet
 from reconciler.features.hetzner.kinds.views import CLAIMS, CLASSES, POOLS, Pool
+from reconciler.features.hetzner.removal import revert
 from reconciler.features.hetzner.removal.cluster import Cluster
 from reconciler.features.hetzner.scheduling.views import CSI_NODES, PDBS, VOLUME_CLAIMS, VOLUMES
 from reconciler.kube.kinds import (
@@ -29,8 +30,8 @@ class Companion:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._ctx = fleet.ctx
-        self._cluster = Cluster(fleet)
-        self._marks = MarkReconciler(self._cluster)
+        self.cluster = Cluster(fleet)
+        self._marks = MarkReconciler(self.cluster)
 
     def rights(self) -> Iterator[Right]:
         ours = self._ctx.namespace
@@ -56,7 +57,10 @@ class Companion:
                     later = bool(
                         snapshot.node_class and snapshot.node_class.ref in self._ctx.edited
                     )
-                    found += [*plan.render(later=later), *self._resized(pool)]
+                    found += [
+                        *revert.marked(plan.render(later=later), snapshot),
+                        *self._resized(pool),
+                    ]
         return found
 
     async def notices(self) -> list[Finding]:
@@ -74,7 +78,7 @@ class Companion:
 
     def _drains(self) -> Iterator[Finding]:
         """Also of the claims whose pool is gone."""
-        cluster = self._cluster
+        cluster = self.cluster
         guards, now = cluster.guards(), cluster.api.now()
         for claim in (each for each in self._fleet.claims if each.deleting):
             pods = cluster.pods_by_node[node.name] if (node := cluster.node_of(claim)) else ()

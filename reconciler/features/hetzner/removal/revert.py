@@ -1,12 +1,13 @@
 """The nodes of a revision that failed and was edited away. The harm they do must not keep them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import attrs
 
 from reconciler.features.hetzner.removal import canary, guards, health, workloads
 from reconciler.features.hetzner.removal.snapshot import Member, Snapshot
 from reconciler.kube import errors
+from reconciler.loop.findings import Effect, Finding
 from reconciler.loop.steps import Delete, Step
 
 
@@ -78,3 +79,12 @@ def unblock_drains(snapshot: Snapshot, revert: Revert) -> Iterator[Step]:
                     after=(),
                     tolerate=(errors.Stale,),
                 )
+
+
+def marked(found: Iterable[Finding], snapshot: Snapshot) -> Iterator[Finding]:
+    """Mark what takes the nodes of an unproven revision away again."""
+    taken_back = canary.taken_back(snapshot)
+    claims = {member.claim.ref for member in snapshot.members if member.revision in taken_back}
+    for each in found:
+        ends = each.effect in (Effect.REPLACE, Effect.DELETE) and each.reason != "ScaleDown"
+        yield attrs.evolve(each, reverts=True) if ends and each.object in claims else each

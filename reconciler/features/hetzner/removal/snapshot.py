@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
+from typing import ClassVar
 
 import attrs
 
@@ -148,6 +149,9 @@ class Surroundings:
 
 @attrs.frozen(kw_only=True)
 class Snapshot:
+    repairs: ClassVar[bool] = False
+    """Whether we delete a dead node's server ourselves, so that repair can have its own turn."""
+
     pool: Pool
     """For one that is gone, a stand-in with no uid."""
     node_class: NodeClass | None
@@ -284,7 +288,7 @@ class Snapshot:
 
     def is_repair(self, member: Member) -> bool:
         """Whether it is down and gets repair's own turn, whatever else it may be due for."""
-        if member.unready_since is None:
+        if not self.repairs or member.unready_since is None:
             return False
         return member.requested or (self._needs_repair(member) and self.down <= self.most_down)
 
@@ -303,6 +307,6 @@ class Snapshot:
 
     def repair_at(self, member: Member) -> datetime | None:
         since, after = member.unready_since, self.policy.repair_after
-        if not member.has_worked:  # It has run nothing, so it takes no opt-in.
+        if self.repairs and not member.has_worked:  # It has run nothing, so it takes no opt-in.
             after = self.timeout if after is None else min(after, self.timeout)
         return since + after if since and after is not None else None

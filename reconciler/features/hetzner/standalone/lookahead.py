@@ -4,7 +4,7 @@ Each one's plan is shown as it is now. Where an earlier one is about to change w
 sees, the later one decides again on the imagined result.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from reconciler.features.hetzner.findings import unavailable
 from reconciler.features.hetzner.kinds.views import Claim, NodeClass
-from reconciler.features.hetzner.removal import canary
+from reconciler.features.hetzner.removal import revert
 from reconciler.features.hetzner.standalone.drift.controller import DriftReconciler
 from reconciler.features.hetzner.standalone.drift.decisions import restamped
 from reconciler.features.hetzner.standalone.nodeclass.controller import NodeClassReconciler
@@ -22,7 +22,7 @@ from reconciler.features.hetzner.standalone.nodepool.controller import NodePoolR
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
 from reconciler.features.hetzner.standalone.steps import SetConditions
 from reconciler.kube.objects import Key, now, with_metadata
-from reconciler.loop.findings import Effect, Finding, State
+from reconciler.loop.findings import Finding, State
 from reconciler.loop.plan import Plan
 from reconciler.loop.reconciler import Reconciler
 from reconciler.loop.steps import Create, Delete
@@ -63,19 +63,10 @@ async def preview(
         if next_class or any(member.claim.key in next_claims for member in of_pool.members):
             claims = _claims_after(of_pool, plan, next_claims)
             later = await pools.gather(of_pool.pool, next_class or of_pool.node_class, claims)
-            found += _with_reverts(_render_both(plan, await pools.forecast(later)), later)
+            found += revert.marked(_render_both(plan, await pools.forecast(later)), later)
         else:
-            found += _with_reverts(plan.render(), of_pool)
+            found += revert.marked(plan.render(), of_pool)
     return found
-
-
-def _with_reverts(found: Iterable[Finding], snapshot: Snapshot) -> Iterator[Finding]:
-    """Mark what takes the nodes of an unproven revision away again."""
-    taken_back = canary.taken_back(snapshot)
-    claims = {member.claim.ref for member in snapshot.members if member.revision in taken_back}
-    for each in found:
-        ends = each.effect in (Effect.REPLACE, Effect.DELETE) and each.reason != "ScaleDown"
-        yield attrs.evolve(each, reverts=True) if ends and each.object in claims else each
 
 
 async def _plans(

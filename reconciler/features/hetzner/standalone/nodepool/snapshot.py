@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
+from typing import ClassVar
 
 import attrs
 
@@ -24,6 +25,8 @@ def _why_unready(snapshot: removal.Snapshot) -> Condition | None:
 
 @attrs.frozen(kw_only=True)
 class Snapshot(removal.Snapshot):
+    repairs: ClassVar[bool] = True
+
     unready: Condition | None = attrs.Factory(_why_unready, takes_self=True)
     catalogue: Sequence[ServerType] | CloudError
     sold_out: Mapping[Pair, datetime] = attrs.field(factory=dict)
