@@ -92,7 +92,7 @@ class Hetzner(Feature[HetznerSettings]):
         return await summaries.gather(self._fleet, change, self._mode.cluster)
 
     async def rollouts(self) -> Iterable[RolloutState]:
-        return await self._standalone.rollouts() if self._standalone else ()
+        return await self._mode.rollouts()
 
     def history(self) -> Iterable[Past]:
         return [
@@ -101,10 +101,6 @@ class Hetzner(Feature[HetznerSettings]):
             for each in journal.ended(journal.read(pool))
             if each.ended
         ]
-
-    @property
-    def _standalone(self) -> Standalone | None:
-        return self._mode if isinstance(self._mode, Standalone) else None
 
     @classmethod
     async def marks(cls, api: Client) -> Iterable[Mark]:
@@ -155,8 +151,8 @@ class Hetzner(Feature[HetznerSettings]):
         return checks
 
     async def lead(self) -> None:
-        if self._standalone:
-            self._standalone.start()
+        if isinstance(self._mode, Standalone):
+            self._mode.start()
 
     async def close(self) -> None:
         self._transport.close()

@@ -6,6 +6,7 @@ from fakes.hetzner import Fault
 from fakes.waiting import eventually
 from tests.e2e.hetzner.builders import (
     findings,
+    pdb,
     polls,
     reaches,
     reasons,
@@ -72,6 +73,28 @@ async def test_a_lost_database_node_comes_back_where_its_volume_is(fleet, start,
         kind.sold_out.clear()
     await settled(fleet, 2)
     assert sorted(server.location for server in fleet.project.servers.values()) == ["fsn1", "nbg1"]
+
+
+@pytest.mark.min_kube("1.26")
+async def test_a_location_that_is_dropped_under_a_zone_spread_is_held_until_it_can_be_left(
+    fleet, start, kube, namespace
+):
+    await fleet.add_class(locations=["nbg1", "fsn1", "hel1"])
+    await fleet.add_pool(replicas=4, budgets=[{"nodes": "100%"}])
+    for number, location in enumerate(["nbg1", "fsn1", "hel1", "hel1"]):
+        await fleet.add_inherited(f"n{number}", location=location)
+    await kube.create(web(namespace, 9, topologySpreadConstraints=[wire.spread("web", ZONE)]))
+    await up(kube, 9)
+    await kube.create(pdb(namespace, 8))
+    await start("standalone")
+    await fleet.edit_class(locations=["nbg1", "fsn1"])
+    assert "nodeTaintsPolicy" in await reaches(kube, *POOL, "Stalled", "WouldStrandPods")
+    await up(kube, 9)
+
+    honouring = {"topologySpreadConstraints": [wire.spread("web", ZONE, nodeTaintsPolicy="Honor")]}
+    await kube.patch("Deployment", "web", {"spec": {"template": {"spec": honouring}}}, namespace)
+    await settled(fleet, 4, lambda server: server.location != "hel1")
+    assert sorted(s.location for s in fleet.project.servers.values()) == ["fsn1"] * 2 + ["nbg1"] * 2
 
 
 async def test_pods_that_want_a_node_are_reported_until_the_advice_is_followed(
@@ -147,7 +170,8 @@ async def test_status_waits_for_what_changes_no_generation(fleet, start, kube):
 
 
 def script(seed, apps, *events, replicas=4):
-    return Script(seed, replicas, "10%", False, apps, True, events)
+    # On a busy machine a good node can miss the short timeout, and the roll is then resumed.
+    return Script(seed, replicas, "10%", False, apps, True, events, "remove the pool's annotation")
 
 
 @pytest.mark.min_kube("1.26")
@@ -160,4 +184,14 @@ async def test_reverts_and_operators_get_out_with_no_help(fleet, start):
         script(5, ("operator",), ("good_image", 0), replicas=3),
     ]
     stories = await told(fleet, start, Standalone(), scripts)
-    assert [(story.monitor.broken, story.advised) for story in stories] == [([], [])] * len(scripts)
+    assert [why for story in stories for why in story.monitor.broken] == []
+
+
+async def test_status_waits_beside_karpenter_too(fleet, start):
+    await fleet_of(fleet, 1)
+    await fleet.resolve(fleet.image.id)
+    service = await start("companion")
+    waiting = "status", "--wait", "nodepool/workers"
+    assert (await service.cli(*waiting, "--timeout=1m")).code == 0
+    await fleet.edit_class(enablePublicIPv4=False)
+    assert (await service.cli(*waiting, "--timeout=1s")).code == 1

@@ -21,8 +21,9 @@ from reconciler.kube.kinds import (
     SECRETS,
     STATEFUL_SETS,
 )
+from reconciler.kube.objects import Ref
 from reconciler.loop.feature import READ, Right
-from reconciler.loop.findings import Effect, Finding, State, paused
+from reconciler.loop.findings import Effect, Finding, RolloutState, State, paused
 from reconciler.loop.store import BrokenObject
 
 
@@ -92,6 +93,22 @@ class Companion:
                 advice=obstacle.advice if obstacle else "",
                 since=claim.metadata.deletion_timestamp,
             )
+
+    async def rollouts(self) -> list[RolloutState]:
+        """By the plans, since a pool's status is Karpenter's. Without a token they see no drift."""
+        found, states = [*await self.preview(), *findings.no_token(self._fleet)], []
+        for pool in self._fleet.pools:
+            own = {None, pool.ref, *(c.ref for c in self._fleet.claims_of_pool[pool.key])}
+            left = [f for f in found if f.object in own and f.state is not State.WARNING]
+            state = RolloutState(pool.ref, "done")
+            if left:
+                first = min(left, key=lambda each: each.state is not State.PAUSED)
+                why = f"{pool.ref}: {first.reason}: {first.message}"
+                state = RolloutState(
+                    pool.ref, "stalled" if first.state is State.PAUSED else "going", why
+                )
+            states += [state, attrs.evolve(state, object=Ref(CLASSES, pool.class_key))]
+        return states
 
     def _resized(self, pool: Pool) -> Iterator[Finding]:
         before, wanted = self._ctx.unedited.get(pool.ref), pool.spec.replicas

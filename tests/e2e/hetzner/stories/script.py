@@ -47,6 +47,8 @@ class Script:
     """Whether the Deployments have PodDisruptionBudgets."""
     events: tuple[tuple[str, float], ...]
     """Each with the seconds until the next, which is rarely enough for it to settle."""
+    heeds: str = ""
+    """A pattern for the advice that its user follows."""
 
     @property
     def names(self):

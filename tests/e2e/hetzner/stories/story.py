@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 import time
 
 from fakes.cluster.install import create_namespace
@@ -86,19 +87,23 @@ class Story:
     async def _get_out(self):
         """Wait for the pool to be at rest, and do only what the service advises."""
         began = asked = time.monotonic()
+        stall, since = None, began
         while why := await self._unrest():
             if self.monitor.broken:
                 return
             assert time.monotonic() - began < PATIENCE, f"stuck: {why}"
             await asyncio.sleep(0.5)
-            texts = [await self.world.mode.stall(self)]
-            # A pool that is gone has no conditions, and a dead node stalls no pool.
-            if not texts[0] and time.monotonic() - asked > 8 and self._needs_status():
+            if stall != (stall := await self.world.mode.stall(self)):
+                since = time.monotonic()
+            # One that has only just been read may be from before the last edit.
+            texts = [stall] if time.monotonic() - since > 3 else []
+            # A pool that is gone has no conditions.
+            if not stall and time.monotonic() - asked > 8 and self._needs_status():
                 asked, own = time.monotonic(), set(map(name_of, self.all("NodeClaim")))
                 found = (f for f in await self.world.findings() if f["name"] in own)
                 texts += (f"{f['message']} {f['advice']}" for f in found if f["state"] == "held")
             for text in filter(None, texts):
-                if await advice.follow(self, text):
+                if re.search(self.script.heeds, text) and await advice.follow(self, text):
                     self.advised.append(text)
                     await asyncio.sleep(1)
 

@@ -71,6 +71,10 @@ class Capacity:
     def needs(self) -> list[Need]:
         return needs.of(self._snapshot, _first_in_each_location(self.fitting))
 
+    @cached_property
+    def _needed(self) -> set[frozenset[str]]:
+        return {need.locations for need in self.needs}
+
     def like(self, old: Member) -> list[Offering]:
         """What may replace it. Karpenter sized an adopted node for its pods, so nothing smaller."""
         if self._snapshot.pool.spec.replicas is not None:
@@ -92,7 +96,7 @@ class Capacity:
         A node that has `strayed` there may go back to a location with fewer nodes.
         """
         here, firsts = location_of(old.claim), _first_in_each_location(self.on_sale(fitting))
-        unserved = (n.locations for n in self.needs if not any(self.nodes[p] for p in n.locations))
+        unserved = (each for each in self._needed if not any(self.nodes[place] for place in each))
         needed = set().union(*unserved)
 
         def rank(each: Offering) -> tuple[bool, bool, bool, Decimal, int, bool]:
