@@ -31,6 +31,12 @@ def successor(claim: Claim) -> str | None:
     return message.removeprefix(REPLACED_BY) if message.startswith(REPLACED_BY) else None
 
 
+def cordoned(node: Node) -> JSON:
+    """The merge patch that cordons a Node, and marks the cordon as ours unless it has one."""
+    ours = {} if node.spec.unschedulable else {keys.CORDONED: "true"}
+    return {"metadata": {"annotations": ours}, "spec": {"unschedulable": True}}
+
+
 def untainted(node: Node) -> JSON:
     """The merge patch that puts a Node back into service."""
     ours = node.labels.get(keys.NO_LOAD_BALANCERS) == "karpenter"

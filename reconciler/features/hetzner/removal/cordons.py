@@ -45,11 +45,10 @@ def ask(member: Member, snapshot: Snapshot, blocker: Blocker) -> Outcome:
     node, first, steps = member.node, _first_try(member, snapshot), []
     assert node
     if not (member.tainted and node.annotations.get(keys.ASKED) == timestamp(first)):
-        annotations = {keys.TAINTED: "true", keys.ASKED: timestamp(first)}
-        annotations |= {} if node.spec.unschedulable else {keys.CORDONED: "true"}
-        spec = {"taints": with_taint(node.spec.taints, keys.DISRUPTED), "unschedulable": True}
+        changes = marks.cordoned(node)
+        changes["metadata"]["annotations"] |= {keys.TAINTED: "true", keys.ASKED: timestamp(first)}
+        changes["spec"]["taints"] = with_taint(node.spec.taints, keys.DISRUPTED)
         why = f"it is cordoned, so that an operator may give way: {blocker.message}"
-        changes = {"metadata": {"annotations": annotations}, "spec": spec}
         steps.append(_update(member, changes, "Cordoned", why))
     return Outcome(
         steps=steps,

@@ -8,7 +8,7 @@ import attrs
 
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import Server
-from reconciler.features.hetzner.kinds import keys, readiness
+from reconciler.features.hetzner.kinds import keys, marks, readiness
 from reconciler.features.hetzner.kinds.readiness import false, true, unknown
 from reconciler.features.hetzner.kinds.views import (
     DISRUPTION,
@@ -56,7 +56,7 @@ def decide(snapshot: Snapshot) -> Plan:
     if node := node_to_drain(snapshot):
         steps += taint(node, "Draining", {keys.NO_LOAD_BALANCERS: "karpenter"})
         if not (is_dead(snapshot) or is_drained(snapshot)):
-            return _remove_pods(snapshot, steps)
+            return _remove_pods(snapshot, [*steps, *_cordon(snapshot, node)])
         if keeps_losses(snapshot) and snapshot.local_data is None:
             return Plan(steps=steps)
         if loss := _loss(snapshot):
@@ -194,6 +194,14 @@ def _obstacle(snapshot: Snapshot) -> str | None:
     pods = _drain(snapshot)
     obstacle = snapshot.guards.obstacle(pods.remaining, snapshot.now)
     return obstacle.message if obstacle else pods.waits_for
+
+
+def _cordon(snapshot: Snapshot, node: Node) -> Iterator[Step]:
+    """An operator's budget may come to hold a drain that has begun, and yield to no taint."""
+    obstacles = snapshot.guards.obstacles(snapshot.pods, snapshot.now)
+    if not node.spec.unschedulable and any(each.may_yield for each in obstacles):
+        changes, message = marks.cordoned(node), "it is cordoned, so that an operator may give way"
+        yield Update(target=node, changes=changes, reason="Cordoned", message=message, minor=True)
 
 
 def _remove_pods(snapshot: Snapshot, first: Sequence[Step]) -> Plan:
