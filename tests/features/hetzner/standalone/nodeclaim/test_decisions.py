@@ -221,3 +221,26 @@ def test_deleting_a_claim_whose_server_is_elsewhere_ends_only_the_claim():
 )
 def test_a_claim_without_a_successor_stays_until_its_gate_has_passed(phase, last):
     assert writes(plan_for(deleted(*JOINED, **marked(phase)), servers=[])) == [last]
+
+
+@pytest.mark.parametrize(("owner", "cordons"), [("Cluster", True), ("ReplicaSet", False)])
+def test_a_drain_cordons_its_node_for_an_operators_budget(owner, cordons):
+    held = pod(ownerReferences=[{"kind": owner, "name": "db", "uid": "db", "controller": True}])
+    deleted = claim(deletionTimestamp=ago(5), **HELD)
+    plan = plan_for(deleted, nodes=[node()], pods=[held], guards=Guards([pdb()]))
+    assert ("Cordoned" in writes(plan)) == cordons
+
+
+@pytest.mark.parametrize(("notes", "is_dead"), [({keys.REPAIR_AFTER: "10m"}, True), ({}, False)])
+def test_repair_ends_the_drain_of_a_node_that_died_on_its_way_out(notes, is_dead):
+    down = node(ready=False)
+    ready = msgspec.structs.replace(
+        down.status.conditions[0], last_transition_time=NOW - timedelta(minutes=10)
+    )
+    down = msgspec.structs.replace(
+        down, status=msgspec.structs.replace(down.status, conditions=(ready,))
+    )
+    deleted, owner = claim(deletionTimestamp=ago(5), **HELD), pool(meta={"annotations": notes})
+    ours = server(labels={keys.CLUSTER: "prod", keys.CLAIM_UID: deleted.uid})
+    plan = plan_for(deleted, nodes=[down], pods=[pod()], pool=owner, servers=[ours])
+    assert ("DeleteServer" in writes(plan)) == is_dead
