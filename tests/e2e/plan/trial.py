@@ -53,7 +53,9 @@ def applies(plan):
 
 
 def lasting(findings):
-    return {(subject(f), f["state"], f["reason"]) for f in findings if f["state"] in LASTING}
+    """But for `PodsPending`, which comes with time and not with an edit."""
+    found = (f for f in findings if f["state"] in LASTING and f["reason"] != "PodsPending")
+    return {(subject(f), f["state"], f["reason"]) for f in found}
 
 
 class Trial:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.removal.guards import Guards
 from tests.features.hetzner.builders import ago, pdb
-from tests.features.hetzner.rolls import actions, begun, member, old, planned, web, workers
+from tests.features.hetzner.rolls import actions, begun, member, old, planned, said, web, workers
 
 PRIMARY = web("db", owner="Cluster")
 HOLDS = Guards([pdb(namespace="app")])
@@ -56,3 +56,10 @@ def test_a_scale_down_asks_too():
     pinned = member("b", on_node={keys.DO_NOT_DISRUPT: "true"})
     plan = planned([member("a", PRIMARY), pinned], workers(0), guards=HOLDS)
     assert (cordons(plan), actions(plan)) == ([("Cordoned", True)], [])
+
+
+def test_a_hold_that_no_cordon_would_lift_is_named_first():
+    primary = web("db", owner="Cluster", meta={"labels": {"role": "primary"}})
+    guards = Guards([pdb(namespace="app", selector={"matchLabels": {"role": "primary"}})])
+    plan = planned([old("a", primary, web("bare", owner=None))], guards=guards)
+    assert (cordons(plan), ("a", "PodDisruptionBudget") in said(plan)) == ([], False)

@@ -73,6 +73,9 @@ class _Queue:
         if snapshot.is_under_way(old):
             return self._placed(old, choices)[0], True
         if (first := next(self._blockers(old), None)) and not self._may_ask(old):
+            if first.may_yield:  # Then what keeps it from being asked is the thing to mend.
+                lasting = (b for b in self._blockers(old) if b.state.blocks and not b.may_yield)
+                first = next(lasting, first)
             moments = holds.protections_end(old)
             return Outcome(blockers={old.claim.name: first}, moments=moments), False
         offering, move = self._place(old, choices)
