@@ -64,6 +64,7 @@ class Machines:
                 labels={
                     "topology.kubernetes.io/zone": DATACENTERS[server.location],
                     "topology.kubernetes.io/region": server.location,
+                    "csi.hetzner.cloud/location": server.location,
                     "node.kubernetes.io/instance-type": server.type.name,
                 },
                 provider_id=f"hcloud://{server.id}",

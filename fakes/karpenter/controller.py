@@ -53,6 +53,7 @@ class Karpenter:
         self.provider = provider
         self.disrupts = True
         self.replacement_timeout = 600.0
+        self.registration_timeout = 900.0
         self.rounds = 0
         self.replaced: list[str] = []
         """The claims that it has deleted for drift, in order."""
@@ -89,9 +90,15 @@ class Karpenter:
         for claim in state.claims:
             await _attempt(self._lifecycle.advance(claim, state))
             await _attempt(self._follow(claim, state))
+            await _attempt(self._give_up(claim))
         for pool in state.pools:
             await _attempt(self._manage(pool, state))
         self.rounds += 1
+
+    async def _give_up(self, claim: Object) -> None:
+        age = datetime.now(UTC) - datetime.fromisoformat(claim["metadata"]["creationTimestamp"])
+        if not has(claim, "Registered") and age.total_seconds() > self.registration_timeout:
+            await self._kube.delete("NodeClaim", name(claim))
 
     async def _renew_lease(self) -> None:
         spec = {
@@ -122,7 +129,7 @@ class Karpenter:
             await self._launch_for_pending_pods(pool, state)
         elif len(staying) < replicas:
             await self._create(pool)
-        elif len(staying) > replicas and not self._commands:
+        elif len(staying) > replicas:
             emptiest = min(staying, key=lambda claim: len(state.pods_on(state.node_of(claim))))
             await self._kube.delete("NodeClaim", name(emptiest))
         if self.disrupts and replicas in (None, len(staying)) and state.allowed(pool) > 0:

@@ -31,7 +31,6 @@ from tests.e2e.outcomes import pause
 ALL = [{"nodes": "100%"}]
 NEXT = {"family": "talos", "version": "v1.10"}
 OURS = "reconciler.internal/"
-BOTH = [pytest.param(PAPERCLIP, id="paperclip"), pytest.param(ECHOHELLO, id="echohello")]
 slow = pytest.mark.slow
 
 
@@ -112,6 +111,8 @@ async def test_an_image_that_breaks_the_application_costs_one_node_and_a_revert_
         told = await says(service, "RollPaused" if times_out else "WaitingForWorkloads")
         assert f"Deployment {namespace}/web (2 of 3 ready)" in told["message"]
         assert len(karpenter.replaced) == 1
+        await eventually(lambda: service.metric("reconciler_hetzner_pool_due_nodes"))
+        assert await service.metric("reconciler_hetzner_pool_stalled") == times_out
 
         await fleet.edit_class(imageSelector={"version": "v1.9"})
         await settled(fleet, 3, lambda server: server.image == fleet.image.id)
@@ -122,10 +123,9 @@ async def test_an_image_that_breaks_the_application_costs_one_node_and_a_revert_
 
 
 @slow
-@pytest.mark.parametrize("provider", BOTH)
-async def test_a_good_image_goes_to_one_canary_and_then_to_all(fleet, shop, kube, provider):
+async def test_a_good_image_goes_to_one_canary_and_then_to_all(fleet, shop, kube):
     new = fleet.publish("Talos v1.10.0")
-    karpenter, service = await shop(provider)
+    karpenter, service = await shop()
     predicted = await plan(service, fleet.node_class(imageSelector=NEXT))
     assert with_effect(predicted, "replace") == {"n0", "n1", "n2"}
 

@@ -8,7 +8,7 @@ from reconciler.features.hetzner.companion.snapshot import Snapshot
 from reconciler.features.hetzner.companion.steps import RecordBaseline, WriteRecord
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.views import POOLS, Pool
-from reconciler.features.hetzner.removal import workloads
+from reconciler.features.hetzner.removal import gauges, workloads
 from reconciler.features.hetzner.removal.cluster import Cluster
 from reconciler.features.hetzner.scheduling.views import Pod
 from reconciler.kube.objects import Key, Object
@@ -119,7 +119,12 @@ class MarkReconciler(Reconciler[Snapshot]):
         await maps.refresh(key)
 
     def record(self, snapshot: Snapshot, plan: Plan, applied: Applied) -> None:
-        key = snapshot.pool.key
+        key, stored = snapshot.pool.key, applied.latest(snapshot.pool)
+        # All that is left is held. A closed budget window opens again by itself.
+        held = any(each.state.blocks for each in plan.findings)
+        gauges.show(
+            snapshot, stored, stalled=held and (record.read(stored) or snapshot.record).stuck
+        )
         if not (snapshot.record.removals or any(map(snapshot.due, snapshot.alive))):
             self._rolling.discard(key)
         elif key not in self._rolling:
@@ -129,6 +134,7 @@ class MarkReconciler(Reconciler[Snapshot]):
     def forget(self, key: Key) -> None:
         self._rolling.discard(key)
         self._secret_read.pop(key, None)
+        gauges.forget(key.name)
 
 
 def _awaited_workloads(pool: Pool) -> list[str]:

@@ -106,8 +106,9 @@ class Gatherer:
         known = stored or Record()
         if node_class := fleet.classes.get(pool.class_key):
             node_class = await classes.predicted(fleet, node_class, evidence)
-            user_data = await classes.user_data(fleet, node_class, known.user_data, now, live=live)
-            known = replace(known, user_data=user_data)
+            if not pool.paused:  # Or `plan` would see a Secret that the leader does not read.
+                found = await classes.user_data(fleet, node_class, known.user_data, now, live=live)
+                known = replace(known, user_data=found)
             node_class = classes.with_record(node_class, known, now)
             if node_class.ready:
                 known = replace(known, version_rule=images.rule(node_class) or images.WHOLE)

@@ -23,6 +23,8 @@ async def _follow(story, text):
         await kube.patch(_KINDS[kind], name, {"metadata": {"annotations": {key: value}}})
     elif found := re.search(r"kubectl delete nodeclaim (\S+)", text):
         await kube.delete("NodeClaim", found[1])
+        for namespace, name in re.findall(r"kubectl delete pod -n (\S+) (\S+)", text):
+            await kube.delete("Pod", name, namespace)
         if "another cluster's" in text:  # It is not, so its server is the user's to delete.
             for server in story.world.servers(story.name):
                 if server.name.endswith(found[1]):

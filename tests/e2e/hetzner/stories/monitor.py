@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict, deque
 
 from tests.e2e.hetzner.builders import is_deleting, is_ready
+from tests.e2e.hetzner.stories.modes import removals
 from tests.e2e.hetzner.stories.world import name_of, node_of
 
 REPLACES, REVISION = "reconciler.internal/replaces", "reconciler.internal/revision"
@@ -26,6 +27,9 @@ class Monitor:
     def look(self, kind, before, after):
         if kind == "Pod":
             self._follow_pod(before, after)
+        elif kind == "Node" and after is None and before:
+            node = name_of(before)
+            self._require(node not in self._story.precious, f"lost: the data or bare pod of {node}")
         elif kind == "NodeClaim":
             alive = (c for c in self._story.all(kind) if not is_deleting(c))
             successors = Counter(_notes(c)[REPLACES] for c in alive if REPLACES in _notes(c))
@@ -83,6 +87,9 @@ class Monitor:
         for claim in self._story.all("NodeClaim"):
             if _notes(claim).get(REPLACES) == old["metadata"]["uid"]:
                 return _notes(claim)[REVISION], node_of(pod)
+        for removal in removals(self._story):
+            if removal["claim"] == name_of(old):
+                return removal["revision"], node_of(pod)
         return None
 
     def _require(self, holds, otherwise):

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from tests.e2e.hetzner.stories import script
-from tests.e2e.hetzner.stories.modes import Standalone
+from tests.e2e.hetzner.stories.modes import Companion, Standalone
 from tests.e2e.hetzner.stories.story import tell
 from tests.e2e.hetzner.stories.world import World
 
@@ -26,10 +26,11 @@ async def told(fleet, start, mode, scripts):
 
 
 @pytest.mark.parametrize("first", SEEDS[::AT_ONCE])
-@pytest.mark.parametrize("mode", [Standalone])
-async def test_every_story_loses_nothing_and_gets_out(fleet, start, mode, first):
+@pytest.mark.parametrize("mode", ["standalone", "companion"])
+async def test_every_story_loses_nothing_and_gets_out(fleet, start, run_karpenter, mode, first):
+    mode = Standalone() if mode == "standalone" else Companion(run_karpenter)
     seeds = range(first, min(first + AT_ONCE, SEEDS.stop))
-    stories = await told(fleet, start, mode(), [script.written(n, mode.weights) for n in seeds])
+    stories = await told(fleet, start, mode, [script.written(n, mode.weights) for n in seeds])
     for story in stories:
         print(story.name, "FAILED" if story.monitor.broken else "passed", story.told, story.advised)
     if failed := [story for story in stories if story.monitor.broken]:

@@ -5,13 +5,13 @@ import attrs
 
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.views import POOLS, Claim, Node, NodeClass, Pool
-from reconciler.features.hetzner.removal import gates, workloads
+from reconciler.features.hetzner.removal import gates, gauges, workloads
 from reconciler.features.hetzner.removal.cluster import Cluster
 from reconciler.features.hetzner.removal.survey import Surveyor
 from reconciler.features.hetzner.scheduling.views import Pod
 from reconciler.features.hetzner.standalone import journal, progress
 from reconciler.features.hetzner.standalone.history import History, SoldOut
-from reconciler.features.hetzner.standalone.nodepool import decisions, gauges
+from reconciler.features.hetzner.standalone.nodepool import decisions
 from reconciler.features.hetzner.standalone.nodepool.gathering import Gatherer
 from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
 from reconciler.features.hetzner.standalone.nodepool.steps import CreateCanary
@@ -125,7 +125,7 @@ class NodePoolReconciler(Reconciler[Snapshot]):
         if snapshot.is_gone:
             gauges.forget(key.name)
         else:
-            gauges.show(snapshot, stored)
+            gauges.show(snapshot, stored, stalled=progress.is_stalled(stored))
         for each in journal.ended(journal.read(stored), since=journal.read(snapshot.pool)):
             seconds = {f"{step}_seconds": length for step, length in each.seconds.items()}
             log.info(

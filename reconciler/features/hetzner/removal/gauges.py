@@ -5,8 +5,7 @@ from contextlib import suppress
 from prometheus_client import Gauge
 
 from reconciler.features.hetzner.kinds.views import Pool
-from reconciler.features.hetzner.standalone import progress
-from reconciler.features.hetzner.standalone.nodepool.snapshot import Snapshot
+from reconciler.features.hetzner.removal.snapshot import Snapshot
 
 _NODES = Gauge("reconciler_hetzner_pool_nodes", "Claims that count towards replicas", ("pool",))
 _DUE = Gauge("reconciler_hetzner_pool_due_nodes", "Nodes that are to be replaced", ("pool",))
@@ -14,13 +13,13 @@ _UNHEALTHY = Gauge("reconciler_hetzner_pool_unhealthy_nodes", "Nodes that are do
 _STALLED = Gauge("reconciler_hetzner_pool_stalled", "1 while the pool is Stalled", ("pool",))
 
 
-def show(snapshot: Snapshot, stored: Pool) -> None:
+def show(snapshot: Snapshot, stored: Pool, *, stalled: bool) -> None:
     """`stored` is the pool as the pass has left it."""
     _NODES.labels(stored.name).set(len(snapshot.regular))
     _DUE.labels(stored.name).set(sum(bool(snapshot.due(member)) for member in snapshot.regular))
     _UNHEALTHY.labels(stored.name).set(snapshot.down)
     # To pause a pool is somebody's decision, and should page nobody.
-    _STALLED.labels(stored.name).set(progress.is_stalled(stored) and not stored.paused)
+    _STALLED.labels(stored.name).set(stalled and not stored.paused)
 
 
 def forget(name: str) -> None:
