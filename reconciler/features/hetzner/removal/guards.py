@@ -59,6 +59,8 @@ class Guards:
             elif not pod.stays and (refusal := self.budgets.refusal(pod)):
                 used_up = refusal.budgets[0] if refusal.cause == "UsedUp" else None
                 advice = _ADVICE[refusal.cause]
+                if used_up and not _is_whole(used_up):
+                    advice = "get its other pods ready, or loosen the PodDisruptionBudget"
                 may_yield = used_up is not None and _is_deliberate(used_up, pod)
                 yield Obstacle("PodDisruptionBudget", refusal.message, advice, used_up, may_yield)
 
@@ -73,10 +75,13 @@ class Guards:
         return None
 
 
+def _is_whole(pdb: Pdb) -> bool:
+    return pdb.status.current_healthy >= pdb.status.expected_pods
+
+
 def _is_deliberate(pdb: Pdb, pod: Pod) -> bool:
     """Whether it allows nothing with all its pods up, for a pod that an operator may look after."""
-    whole = pdb.status.current_healthy >= pdb.status.expected_pods
-    return whole and pod.controller is not None and not pod.owned_by("ReplicaSet")
+    return _is_whole(pdb) and pod.controller is not None and not pod.owned_by("ReplicaSet")
 
 
 def _protection(pod: Pod) -> str:

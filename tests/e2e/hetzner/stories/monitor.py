@@ -1,5 +1,6 @@
 """What must hold at every moment of a story, whatever happens in it."""
 
+import asyncio
 from collections import Counter, defaultdict, deque
 
 from tests.e2e.hetzner.builders import is_deleting, is_ready
@@ -16,6 +17,7 @@ def _notes(obj):
 class Monitor:
     def __init__(self, story):
         self.broken = []
+        self.alarm = asyncio.Event()
         self.pods_seen = set()
         self._story, self._world = story, story.world
         self._ended_unready = Counter()
@@ -95,3 +97,4 @@ class Monitor:
     def _require(self, holds, otherwise):
         if not holds and otherwise not in self.broken:
             self.broken.append(otherwise)
+            self.alarm.set()

@@ -1,6 +1,7 @@
 """Plays one script: sets its fleet up, lets its events happen, and sees that the pool gets out."""
 
 import asyncio
+import contextlib
 import random
 import re
 import time
@@ -57,7 +58,8 @@ class Story:
             for event, pause in self.script.events:
                 self.told.append(event)
                 await getattr(self, event)()
-                await asyncio.sleep(pause)
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self.monitor.alarm.wait(), pause)
             await self.end()
         except AssertionError as error:
             self.monitor.broken.append(f"{error}\n{await self._scene()}")

@@ -63,3 +63,11 @@ def test_a_hold_that_no_cordon_would_lift_is_named_first():
     guards = Guards([pdb(namespace="app", selector={"matchLabels": {"role": "primary"}})])
     plan = planned([old("a", primary, web("bare", owner=None))], guards=guards)
     assert (cordons(plan), ("a", "PodDisruptionBudget") in said(plan)) == ([], False)
+
+
+def test_a_budget_that_lacks_a_healthy_pod_gets_other_advice_and_no_cordon():
+    short = pdb(namespace="app")
+    short = replace(short, status=replace(short.status, expected_pods=2, current_healthy=1))
+    plan = planned([old("a", PRIMARY)], guards=Guards([short]))
+    assert cordons(plan) == []
+    assert said(plan)["a", "PodDisruptionBudget"].advice.startswith("get its other pods ready")
