@@ -43,16 +43,14 @@ def status(
     as_json: bool,
 ) -> None:
     """Show the leader, and whatever is drifted, waiting, held or refused."""
-    from reconciler.commands import status as command
+    from reconciler.commands.status import Wanted, follow, show
+    from reconciler.commands.wait import until_rolled_out
 
     if wait and watch:
         raise click.UsageError("--wait and --watch exclude each other")
     if timeout < math.inf and not wait:
         raise click.UsageError("--timeout needs --wait")
-    wanted, work = (
-        command.Wanted.parse(target, namespace),
-        command.follow if watch else command.show,
-    )
+    wanted, work = Wanted.parse(target, namespace), follow if watch else show
     if wait:
-        work = partial(command.wait, timeout=timeout)
+        work = partial(until_rolled_out, timeout=timeout)
     inspect(deployment, only, lambda session: work(session, wanted, as_json=as_json))

@@ -1,7 +1,6 @@
 """`reconciler status`: who leads, and whatever is drifted, waiting, held or refused."""
 
 import asyncio
-import math
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from typing import NamedTuple, Self
@@ -14,15 +13,12 @@ from reconciler.commands.session import Session
 from reconciler.kube import errors
 from reconciler.kube.objects import JSON, Key, Ref, now, timestamp
 from reconciler.loop import lease
-from reconciler.loop.findings import Finding, Past, Progress, RolloutState
+from reconciler.loop.findings import Finding, Past, Progress
 from reconciler.loop.lease import Lease
 from reconciler.wiring import Runtime
 from reconciler.words import counted
 
 _REFRESH_SECONDS = 1
-# A stall on record may be one that the edit just made ends, so the service gets this long to react.
-_STALL_SECONDS = 15
-_BLIND = ("CannotRead", "CannotExplain", "RivalActive", "Undecodable")
 _COLUMNS = ("Object", "State", "Reason", "For", "Message", "What to do")
 
 
@@ -62,7 +58,7 @@ class _Section:
 
 
 @attrs.frozen
-class _Report:
+class Report:
     leader: JSON
     sections: Sequence[_Section]
 
@@ -152,7 +148,7 @@ async def _leader(runtime: Runtime) -> JSON:
     }
 
 
-async def _report(session: Session, wanted: Wanted) -> _Report:
+async def gather(session: Session, wanted: Wanted) -> Report:
     sections = []
     for name, findings in (await session.findings()).items():
         feature = session.runtime.features[name]
@@ -170,16 +166,16 @@ async def _report(session: Session, wanted: Wanted) -> _Report:
                 sorted((p for p in past if wanted.names(p.object)), key=lambda each: each.at),
             )
         )
-    return _Report(await _leader(session.runtime), sections)
+    return Report(await _leader(session.runtime), sections)
 
 
 async def show(session: Session, wanted: Wanted, *, as_json: bool) -> int:
     await session.load()
-    _print(await _report(session, wanted), as_json)
+    print_report(await gather(session, wanted), as_json)
     return 0
 
 
-def _print(report: _Report, as_json: bool) -> None:
+def print_report(report: Report, as_json: bool) -> None:
     if as_json:
         output.print_json(report.json())
     else:
@@ -188,54 +184,15 @@ def _print(report: _Report, as_json: bool) -> None:
 
 async def follow(session: Session, wanted: Wanted, *, as_json: bool) -> int:
     """Until interrupted."""
-    async with _watching(session):
+    async with watching(session):
         with _display(as_json) as display:
             while True:
-                display(await _report(session, wanted))
-                await _pause(session)
-
-
-async def wait(session: Session, wanted: Wanted, *, as_json: bool, timeout: float) -> int:
-    """Until all is rolled out, something stalls, or the timeout. Then show the last report."""
-    clock = asyncio.get_running_loop().time
-    end, stalled_since, said = clock() + timeout, math.inf, ""
-    async with _watching(session):
-        while True:
-            report = await _report(session, wanted)
-            states = await _states(session, wanted)
-            stall = next((each.message for each in states if each.state == "stalled"), "")
-            stalled_since = min(stalled_since, clock()) if stall else math.inf
-            why = stall or next(_unfinished(report, states), "")
-            if not why or clock() >= min(end, stalled_since + _STALL_SECONDS):
-                break
-            if why != said:
-                output.warn(f"waiting: {(said := why)}")
-            await _pause(session)
-    if not (why or states) and (wanted.kind or wanted.name):
-        raise errors.Failure("there is no such object that rolls out")
-    _print(report, as_json)
-    if why:
-        output.warn(f"{'stalled' if stall else 'timed out'}: {why}")
-    return 1 if why else 0
-
-
-async def _states(session: Session, wanted: Wanted) -> list[RolloutState]:
-    states = [each for f in session.runtime.features.values() for each in await f.rollouts()]
-    return [each for each in states if wanted.names(each.object)]
-
-
-def _unfinished(report: _Report, states: Sequence[RolloutState]) -> Iterator[str]:
-    if report.leader["state"] in ("none", "expired"):
-        yield f"leader: {report.leader['message']}"
-    yield from (each.message for each in states if each.state != "done")
-    # These show an edit of an annotation, which the record may not yet.
-    for each in (finding for section in report.sections for finding in section.findings):
-        if (each.effect and not each.minor) or each.reason in _BLIND:
-            yield f"{output.subject(each)}: {each.message}"
+                display(await gather(session, wanted))
+                await pause(session)
 
 
 @asynccontextmanager
-async def _watching(session: Session) -> AsyncIterator[None]:
+async def watching(session: Session) -> AsyncIterator[None]:
     await session.load()
     async with asyncio.TaskGroup() as tasks:
         running = [tasks.create_task(informer.run()) for informer in session.runtime.informers]
@@ -244,7 +201,7 @@ async def _watching(session: Session) -> AsyncIterator[None]:
             task.cancel()
 
 
-async def _pause(session: Session) -> None:
+async def pause(session: Session) -> None:
     await asyncio.sleep(_REFRESH_SECONDS)
     for feature in session.runtime.features.values():
         for rival in feature.ctx.rivals:
@@ -252,7 +209,7 @@ async def _pause(session: Session) -> None:
 
 
 @contextmanager
-def _display(as_json: bool) -> Iterator[Callable[[_Report], None]]:
+def _display(as_json: bool) -> Iterator[Callable[[Report], None]]:
     if output.on_terminal() and not as_json:
         from rich.live import Live
 
@@ -262,7 +219,7 @@ def _display(as_json: bool) -> Iterator[Callable[[_Report], None]]:
 
     shown: object = None
 
-    def append(report: _Report) -> None:
+    def append(report: Report) -> None:
         nonlocal shown
         # A renewal alone is no news.
         gist = (report.leader["state"], report.leader["holder"], report.sections)
