@@ -16,7 +16,7 @@ from tests.e2e.hetzner.builders import (
 from tests.e2e.hetzner.stories.modes import Standalone
 from tests.e2e.hetzner.stories.script import Script
 from tests.e2e.hetzner.stories.test_stories import told
-from tests.e2e.hetzner.test_health_gates import CLASS, POOL, ZONE, up
+from tests.e2e.hetzner.test_health_gates import CLASS, LOCATION, POOL, up
 from tests.e2e.hetzner.test_removals import add_volume, web
 from tests.e2e.hetzner.test_replacement import fleet_of
 from tests.e2e.hetzner.test_user_data import NAMESPACE, OPT_IN
@@ -58,7 +58,7 @@ async def test_a_dead_node_is_repaired_in_a_freeze_and_through_an_outage(
 async def test_a_lost_database_node_comes_back_where_its_volume_is(fleet, start, kube, namespace):
     await fleet_of(fleet, 1, replicas=2)
     lost = await fleet.add_inherited("db", location="fsn1")
-    await add_volume(kube, namespace, wire.term(ZONE, "In", "fsn1"))
+    await add_volume(kube, namespace, wire.term(LOCATION, "In", "fsn1"))
     spec = {"containers": [wire.container()], "volumes": wire.mounts(namespace)}
     await kube.create(wire.workload("StatefulSet", "db", spec, namespace, serviceName="db"))
     await up(kube, 1)
@@ -83,7 +83,7 @@ async def test_a_location_that_is_dropped_under_a_zone_spread_is_held_until_it_c
     await fleet.add_pool(replicas=4, budgets=[{"nodes": "100%"}])
     for number, location in enumerate(["nbg1", "fsn1", "hel1", "hel1"]):
         await fleet.add_inherited(f"n{number}", location=location)
-    await kube.create(web(namespace, 9, topologySpreadConstraints=[wire.spread("web", ZONE)]))
+    await kube.create(web(namespace, 9, topologySpreadConstraints=[wire.spread("web", LOCATION)]))
     await up(kube, 9)
     await kube.create(pdb(namespace, 8))
     await start("standalone")
@@ -91,7 +91,9 @@ async def test_a_location_that_is_dropped_under_a_zone_spread_is_held_until_it_c
     assert "nodeTaintsPolicy" in await reaches(kube, *POOL, "Stalled", "WouldStrandPods")
     await up(kube, 9)
 
-    honouring = {"topologySpreadConstraints": [wire.spread("web", ZONE, nodeTaintsPolicy="Honor")]}
+    honouring = {
+        "topologySpreadConstraints": [wire.spread("web", LOCATION, nodeTaintsPolicy="Honor")]
+    }
     await kube.patch("Deployment", "web", {"spec": {"template": {"spec": honouring}}}, namespace)
     await settled(fleet, 4, lambda server: server.location != "hel1")
     assert sorted(s.location for s in fleet.project.servers.values()) == ["fsn1"] * 2 + ["nbg1"] * 2

@@ -4,7 +4,7 @@ import pytest
 
 from fakes.waiting import eventually
 from tests.e2e.hetzner.builders import deployment, pdb, pod, reaches
-from tests.e2e.hetzner.test_health_gates import POOL, ZONE, up
+from tests.e2e.hetzner.test_health_gates import LOCATION, POOL, up
 from tests.e2e.hetzner.test_removals import add_volume
 from tests.e2e.hetzner.test_replacement import NEXT, fleet_of
 from tests.e2e.plan.conftest import inherit_owned
@@ -19,7 +19,7 @@ async def test_no_approval_passes_an_edit_that_could_not_finish(
 ):
     await fleet_of(fleet, 1, replicas=2)
     await fleet.add_inherited("db", location="fsn1")
-    await add_volume(kube, namespace, wire.term(ZONE, "In", "fsn1"))
+    await add_volume(kube, namespace, wire.term(LOCATION, "In", "fsn1"))
     spec = {"containers": [wire.container()], "volumes": wire.mounts(namespace)}
     await kube.create(wire.workload("StatefulSet", "pg", spec, namespace, serviceName="pg"))
     job = wire.workload(
