@@ -17,7 +17,7 @@ from tests.e2e.hetzner.stories.modes import Standalone
 from tests.e2e.hetzner.stories.script import Script
 from tests.e2e.hetzner.stories.test_stories import told
 from tests.e2e.hetzner.test_health_gates import CLASS, LOCATION, POOL, up
-from tests.e2e.hetzner.test_removals import add_volume, web
+from tests.e2e.hetzner.test_removals import ALLOW, add_volume, web
 from tests.e2e.hetzner.test_replacement import fleet_of
 from tests.e2e.hetzner.test_user_data import NAMESPACE, OPT_IN
 from tests.features.hetzner.scheduling import builders as wire
@@ -50,9 +50,11 @@ async def test_a_dead_node_is_repaired_in_a_freeze_and_through_an_outage(
     await settled(fleet, 2, lambda server: server.name != dead)
 
     (event,) = await eventually(lambda: kube.events(reason="NodeRemoved"))
-    assert event["message"].startswith(f"{dead} was replaced by karpenter-workers-")
-    assert [line["reason"] for line in service.logs(event="removed a node")] == ["Unhealthy"]
-    assert event["message"] in (await view(service, "status", "nodepool/workers")).stdout
+    said = f"{dead} was replaced by karpenter-workers-"
+    assert event["message"].startswith(said)
+    (line,) = await eventually(lambda: service.logs(event="removed a node"))
+    assert (line["node"], line["reason"]) == (dead, "Unhealthy")
+    assert said in (await view(service, "status", "nodepool/workers")).stdout
 
 
 async def test_a_lost_database_node_comes_back_where_its_volume_is(fleet, start, kube, namespace):
@@ -95,7 +97,16 @@ async def test_a_location_that_is_dropped_under_a_zone_spread_is_held_until_it_c
         "topologySpreadConstraints": [wire.spread("web", LOCATION, nodeTaintsPolicy="Honor")]
     }
     await kube.patch("Deployment", "web", {"spec": {"template": {"spec": honouring}}}, namespace)
+
+    async def all_honour():
+        assert all("nodeTaintsPolicy" in str(pod["spec"]) for pod in await kube.list("Pod"))
+        return await up(kube, 9)
+
+    await eventually(all_honour)
+    # Each node there counts as a zone for the other's pods, but not as a place for them.
+    await kube.patch(*POOL, ALLOW)
     await settled(fleet, 4, lambda server: server.location != "hel1")
+    await up(kube, 9)
     assert sorted(s.location for s in fleet.project.servers.values()) == ["fsn1"] * 2 + ["nbg1"] * 2
 
 
@@ -115,6 +126,7 @@ async def test_pods_that_want_a_node_are_reported_until_the_advice_is_followed(
     assert ("workers", "PodsPending") not in await reasons(service)
 
 
+@pytest.mark.expects_forbidden  # `check` runs as the service here, and reads more than it may.
 async def test_a_token_that_is_revoked_for_the_service_shows_with_a_good_one(fleet, start, kube):
     await fleet_of(fleet, 1)
     service = await start("standalone")

@@ -60,7 +60,7 @@ async def test_no_approval_passes_an_edit_that_could_not_finish(
     assert f"May have no ready pod for a while: StatefulSet {namespace}/pg" in result.stdout
     assert f"Jobs that a drain waits for: {namespace}/backup" in result.stdout
     (summary,) = (await repository.json(roll))["summaries"]
-    assert summary["facts"]["awaitedJobs"] == [f"{namespace}/backup"]
+    assert summary["awaitedJobs"] == [f"{namespace}/backup"]
 
 
 @pytest.mark.parametrize("drained", [True, False])

@@ -39,7 +39,8 @@ async def test_every_story_loses_nothing_and_gets_out(fleet, start, run_karpente
 
 
 WITHOUT = """
-from reconciler.features.hetzner.removal import health, verdicts
+from reconciler.features.hetzner.removal import health
+from reconciler.features.hetzner.scheduling import storage
 from reconciler.features.hetzner.standalone.nodeclaim import termination
 from reconciler.loop import steps
 {}
@@ -51,12 +52,12 @@ main()
 @pytest.mark.parametrize(
     ("change", "event", "app", "caught"),
     [
-        ("verdicts.losses = lambda *_: ()", "good_image", "local", "lost"),
+        ("storage.Storage.local_data = lambda *_: {}", "good_image", "local", "lost"),
         ("health.shortfalls = lambda *_: iter(())", "bad_image", "spread-by-host", "harmed"),
         ("termination.is_drained = lambda _: True", "good_image", "web", "undrained"),
         ("steps.Evict.send = lambda s, api: api.delete(s.target)", "good_image", "web", "past a"),
     ],
-    ids=["verdicts", "health gate", "drain", "eviction"],
+    ids=["local data", "health gate", "drain", "eviction"],
 )
 async def test_the_stories_catch_a_service_that_lacks_a_safety_rule(
     fleet, start, change, event, app, caught
