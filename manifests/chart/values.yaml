@@ -30,6 +30,7 @@ hetzner:
   # Required in standalone mode: namespace/name of Karpenter's Lease, or none.
   rivalLease: ""
   # endpoint: https://api.hetzner.cloud/v1
+  # ignoreLeases: [other/karpenter-leader-election]
   # poll: 5m
   # skipChecks: [UserDataDrift]
   # cataloguePeriod: 1h
@@ -43,6 +44,7 @@ hetzner:
   # poolBackoff: 10m
   # shortestDrain: 5s
   # stuckPodAge: 1m
+  # jobWait: 1h
   # orphanAge: 15m
   # deleteOrphans: false
 
