@@ -60,8 +60,11 @@ async def test_the_service_acts_on_the_restored_cluster_within_30_seconds(
         await synced(kube, "lost")
         await service.idle()
         renewals = proxy.on(method="PUT", resource="leases")
-        if watches == "stay open":  # As behind a load balancer that does not pass the close on.
+        if env.get("RECONCILER_LEADER_ELECTION") != "false":
+            # Any real backup is older than the last renewal. Without one, a restore that is over
+            # before a watch has reconnected would leave no sign at all.
             await renewals.seen(len(renewals.requests) + 1)
+        if watches == "stay open":  # As behind a load balancer that does not pass the close on.
             streams = proxy.on(watch=True)
             count = len(streams.open_watches)
             await streams.go_silent(times=count).wait()
