@@ -96,6 +96,7 @@ class Sandboxes(Feature[SandboxSettings]):
 
     async def lead(self) -> None:
         self._stores.ledger.on_change = self._pools.controller.wake
+        self._sandboxes.lead()
         METRICS.register(PoolGauges(self._stores))
         await self._executors.run()
 

@@ -84,9 +84,12 @@ class SandboxReconciler(Reconciler[Snapshot]):
         watch(stores.pools, self._bound_to, when=_status_aside, even_if_absent=True)
         watch(stores.pools, lambda pool: self._bound_to(pool, views.ANY_POOL), even_if_absent=True)
         watch(stores.snapshots, _paused_sandbox)
-        stores.pods.subscribe(self._excuse_deletion)
-        stores.sandboxes.subscribe(self._time_delivery)
         self.controller.needs(stores.profiles)
+
+    def lead(self) -> None:
+        """Begin to follow what only the leader acts on, or would count twice with a standby."""
+        self._stores.pods.subscribe(self._excuse_deletion)
+        self._stores.sandboxes.subscribe(self._time_delivery)
 
     def _concerned_with(self, pod: Pod) -> Iterator[Key]:
         yield from views.owner_keys(pod, views.SANDBOXES)
