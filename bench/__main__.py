@@ -53,8 +53,9 @@ def _startup(nodes: int, rounds: int) -> None:
 @_nodes
 @click.option("--pods", default=50_000, show_default=True)
 @click.option("--churn", default=600.0, show_default=True, help="Seconds.")
-def _all_features(nodes: int, pods: int, churn: float) -> None:
-    uvloop.run(all_features.run(nodes, pods, churn))
+@click.option("--slow-lists", is_flag=True, help="Start once more, with selected lists timing out.")
+def _all_features(nodes: int, pods: int, churn: float, slow_lists: bool) -> None:
+    uvloop.run(all_features.run(nodes, pods, churn, slow_lists))
 
 
 @main.command("sandboxes", help=sandboxes.__doc__)

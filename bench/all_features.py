@@ -1,4 +1,4 @@
-"""Memory with every feature on beside many unrelated pods, at rest and through a churn."""
+"""Memory with every feature on: beside no foreign pods, a tenth of them, all, and their churn."""
 
 import itertools
 import time
@@ -43,19 +43,23 @@ async def _come_to_rest(service: Service) -> None:
     await service.idle(timeout=3600)
     used = await quiet(service)
     print(f"Ready after {ready:.1f} s; at rest after {used:.1f} s of CPU.")
-    print(f"At rest: {service.rss() / MIB:.0f} MiB.", flush=True)
+    at_rest, peak = service.rss() / MIB, service.rss(peak=True) / MIB
+    print(f"At rest: {at_rest:.0f} MiB. Peak: {peak:.0f} MiB.", flush=True)
 
 
-async def run(nodes: int, pods: int, churn: float) -> None:
+async def run(nodes: int, pods: int, churn: float, slow_lists: bool) -> None:
     async with rig(nodes, *everything.CRDS) as fleet, FakeHetzner() as hetzner:
-        print(f"creating {pods} Pods ...", flush=True)
         await create_namespace(fleet.kube, _NAMESPACE)
-        await in_parallel(
-            fleet.kube.create(unrelated_pod(number, nodes, _NAMESPACE)) for number in range(pods)
-        )
         env = everything.environment(hetzner)
         service = await prepared(fleet.services, *everything.COMPONENTS, env=env)
-        await _come_to_rest(service)
+        await _come_to_rest(service)  # It makes the Hypervisors, so later starts are alike.
+        for numbers in (range(pods // 10), range(pods // 10, pods)):
+            service.kill()
+            print(f"With {numbers.stop} Pods ...", flush=True)
+            await in_parallel(
+                fleet.kube.create(unrelated_pod(number, nodes, _NAMESPACE)) for number in numbers
+            )
+            await _come_to_rest(service)
 
         turns, rows = itertools.count(), []
         for sample in range(1, _SAMPLES + 1) if churn else ():
@@ -69,6 +73,8 @@ async def run(nodes: int, pods: int, churn: float) -> None:
         table(("Seconds of churn", "Pods replaced", "Memory (MiB)", "CPU"), rows)
         print(f"\nPeak: {service.rss(peak=True) / MIB:.0f} MiB.")
         service.kill()
+        if not slow_lists:
+            return
 
         print("Again, behind a proxy that times out every list with a selector:", flush=True)
         async with FaultProxy(fleet.kube.plane) as proxy:

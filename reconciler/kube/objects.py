@@ -4,6 +4,7 @@ A view declares only the fields that its feature reads; the decoder skips the re
 that we send back whole (conditions, taints) are kept as plain JSON, so unknown fields survive.
 """
 
+import sys
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cache
@@ -157,6 +158,7 @@ class Object(View, frozen=True):
         return {**reference, "controller": True} if controller else reference
 
 
+T = TypeVar("T")
 V = TypeVar("V", bound=Object)
 
 
@@ -178,6 +180,15 @@ def with_metadata(obj: V, **changes: Any) -> V:
 
 def only(entries: dict[str, str], keys: Iterable[str]) -> dict[str, str]:
     return {key: entries[key] for key in keys if key in entries}
+
+
+def interned(entries: dict[str, T]) -> dict[str, T]:
+    """A copy that shares its text with others. Most labels are the same on many objects."""
+    return {sys.intern(key): _intern(value) for key, value in entries.items()}
+
+
+def _intern(value: Any) -> Any:
+    return sys.intern(value) if isinstance(value, str) else value
 
 
 def trimmed(

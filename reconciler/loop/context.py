@@ -59,15 +59,19 @@ class Context:
         trim: Callable[[V], V] | None = None,
         optional: bool = False,
         essential: bool = True,
+        after: Store[Any] | None = None,
     ) -> Store[V]:
         """A store of the objects that the selectors match on the server and `keep` accepts here.
 
         `trim` drops what the view's type cannot, such as labels that the feature does not read.
+        The service lists it only `after` that other store, which `keep` can then consult.
         An `optional` store blocks nothing while its CRD is absent; see `Store.absent`.
         One that is not `essential` only spares the service reads: it blocks nothing, not even
         `/readyz`, and a command leaves it empty. Read live unless `Store.current`.
         """
-        store = Store(view, keep=keep, trim=trim, optional=optional, essential=essential)
+        store = Store(
+            view, keep=keep, trim=trim, optional=optional, essential=essential, after=after
+        )
         if not (essential or self.serving):
             return store
         for namespace in namespaces or ("",):

@@ -12,7 +12,7 @@ from reconciler.kube.transport import flow
 from reconciler.kube.writes import Write
 from reconciler.loop.cache import Cache, HistoryWentBack
 from reconciler.loop.expectations import Expectations
-from reconciler.loop.prerequisites import Signal
+from reconciler.loop.prerequisites import Signal, first_blocker
 from reconciler.loop.reflector import Reflector, WatchState
 from reconciler.telemetry.logs import log
 
@@ -22,6 +22,7 @@ class Informer:
         self, api: Client, scope: Scope, changed: Signal, *, resync: float, watch_timeout: float
     ) -> None:
         self.scope = scope
+        self._changed = changed
         self._cache = Cache(api, scope)
         self.stores = self._cache.stores
         self._expectations = Expectations(self._cache, scope)
@@ -58,6 +59,8 @@ class Informer:
 
     async def run(self) -> None:
         """List and watch for ever, whatever fails."""
+        while first_blocker(store.after for store in self.stores if store.after is not None):
+            await self._changed.wait()
         with flow("informers", reserved=True):
             await self._reflector.run()
 
@@ -68,6 +71,10 @@ class Informer:
     def relist(self) -> None:
         """Block dependent controllers until a list that starts after now is in the stores."""
         self._reflector.relist()
+
+    def reload(self) -> asyncio.Future[None]:
+        """Done once a list that starts after now is in the stores. Controllers carry on."""
+        return self._reflector.reload()
 
     def report(self, error: Exception) -> None:
         """Record a failure, and log it unless it is the one that we logged last."""

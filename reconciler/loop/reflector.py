@@ -86,6 +86,8 @@ class Reflector:
         self._watch_timeout = watch_timeout
         self._interrupt: asyncio.Timeout | None = None
         """Cuts short whatever `run` awaits, to list again."""
+        self._reloads: list[asyncio.Future[None]] = []
+        """Those who wait for a list that starts after they asked."""
         self._backoff = Backoff(0.8, 30, jitter=(1, 2))
         self._failed_at = -math.inf
         self._logged_reason: str | None = None
@@ -99,8 +101,13 @@ class Reflector:
     def relist(self) -> None:
         if self.synced:
             self.state = WatchState.SYNCING
+        self.reload()
+
+    def reload(self) -> asyncio.Future[None]:
+        self._reloads.append(asyncio.get_running_loop().create_future())
         if self._interrupt is not None and not self._interrupt.expired():
             self._interrupt.reschedule(0)
+        return self._reloads[-1]
 
     def _abandon_watch(self) -> None:
         if self.state is WatchState.WATCHING:
@@ -145,7 +152,13 @@ class Reflector:
             await self._back_off(error)
 
     async def load(self) -> None:
-        await self._cache.load()
+        while True:
+            asked = len(self._reloads)
+            await self._cache.load()
+            for _ in range(asked):
+                self._reloads.pop(0).set_result(None)
+            if not self._reloads:  # One that came with the last page was too late to interrupt.
+                break
         if not self.synced:
             self._recovered()
         self.state = WatchState.WATCHING

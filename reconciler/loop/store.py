@@ -1,5 +1,6 @@
 """One feature's cached view of a kind, with indexes and change notices."""
 
+import asyncio
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -50,6 +51,8 @@ class Source(Protocol):
 
     async def refresh(self, key: Key) -> None: ...
 
+    def reload(self) -> asyncio.Future[None]: ...
+
 
 class Index(Generic[H, V]):
     def __init__(self, values: Callable[[V], Iterable[H]]) -> None:
@@ -96,10 +99,12 @@ class Store(Generic[V]):
         trim: Callable[[V], V] | None = None,
         optional: bool = False,
         essential: bool = True,
+        after: "Store[Any] | None" = None,
     ) -> None:
         self.view = view
         self.optional = optional
         self.essential = essential
+        self.after = after
         self.sources: list[Source] = []
         self.broken: dict[Key, Broken] = {}
         self._decode: Callable[[bytes | msgspec.Raw], V] = decoder(view).decode
@@ -166,6 +171,10 @@ class Store(Generic[V]):
         """Read one object live, into the store."""
         for source in self.sources:
             await source.refresh(key)
+
+    def reload(self) -> asyncio.Future[Any]:
+        """Have the running informers list again, as when `keep` has come to accept more."""
+        return asyncio.gather(*(source.reload() for source in self.sources))
 
     # The rest is for the informer.
 

@@ -103,13 +103,13 @@ def _pods(cluster: Cluster, changes: Iterable[NodeChange]) -> Iterator[Pod]:
     """Those on the nodes that go."""
     for each in changes:
         if each.old and each.old.status.node_name:
-            yield from cluster.pods_by_node[each.old.status.node_name]
+            yield from cluster.pods.by_node[each.old.status.node_name]
 
 
 def _interrupted(cluster: Cluster, changes: Iterable[NodeChange]) -> Iterator[str]:
     for pod in filter(workloads.is_up, _pods(cluster, changes)):
         if workload := workloads.of(pod):
-            up = filter(workloads.is_up, cluster.pods_by_workload[workload.uid])
+            up = filter(workloads.is_up, cluster.pods.by_workload[workload.uid])
             if all(each.spec.node_name == pod.spec.node_name for each in up):
                 yield str(workload)
 

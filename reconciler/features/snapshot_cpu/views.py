@@ -1,13 +1,12 @@
 """What we read of Nodes, Pods and the class ConfigMap, and the keys that they carry."""
 
-import sys
 from datetime import datetime
 
 import msgspec
 from msgspec.structs import replace
 
 from reconciler.kube.kinds import NODES, PODS
-from reconciler.kube.objects import PREFIX, Object, Resource, View, trimmed, with_metadata
+from reconciler.kube.objects import PREFIX, Object, Resource, View, interned, trimmed, with_metadata
 from reconciler.kube.taints import Taints
 from reconciler.kube.views import ConfigMap
 
@@ -84,8 +83,8 @@ def trim_config_map(config_map: ConfigMap) -> ConfigMap:
 
 
 def trim_node(node: Node) -> Node:
-    """Keep every label, since a rule may select on any. Most are the same on many nodes."""
-    labels = {sys.intern(key): sys.intern(value) for key, value in node.labels.items()}
+    """Keep every label, since a rule may select on any."""
+    labels = interned(node.labels)
     return with_metadata(trimmed(node), labels=labels, finalizers=(), owner_references=())
 
 

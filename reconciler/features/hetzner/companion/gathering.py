@@ -61,6 +61,7 @@ class Gatherer:
         """Without `live`, as for a viewer, the record stands for Secrets and for failed reads."""
         fleet, snapshot = self._fleet, await self._one(pool, live=live)
         if not (snapshot.record.removals or any(map(snapshot.due, snapshot.alive))):
+            self._cluster.pods.release(pool.key)
             return snapshot
         first = policy.read(pool).roll_after
         others = {
@@ -94,7 +95,7 @@ class Gatherer:
         # A gate is opened before the mark, so the workloads of each node that is due count too.
         due = (member for member in snapshot.alive if snapshot.due(member))
         uids = {each.uid async for member in in_turns(due) for _, each in member.workload_pods}
-        pods_of = self._cluster.pods_by_workload
+        pods_of = self._cluster.pods.by_workload
         replicas = {uid: Replicas(pods=pods_of[uid]) async for uid in in_turns(uids)}
         return attrs.evolve(
             snapshot, surroundings=found.surroundings, replicas={**replicas, **found.replicas}
@@ -153,7 +154,7 @@ class Gatherer:
         evidence: Evidence,
     ) -> _Examined:
         fleet, node = self._fleet, self._cluster.node_of(claim)
-        member = Member(claim, node, self._cluster.pods_by_node[node.name] if node else ())
+        member = Member(claim, node, await self._cluster.pods.on(node))
         if not is_checked(claim):
             return _Examined(member)
         if claim.class_key != pool.class_key:  # The pool's template has changed.

@@ -82,7 +82,7 @@ class Companion:
         cluster = self.cluster
         guards, now = cluster.guards(), cluster.api.now()
         for claim in (each for each in self._fleet.claims if each.deleting):
-            pods = cluster.pods_by_node[node.name] if (node := cluster.node_of(claim)) else ()
+            pods = cluster.pods.by_node[node.name] if (node := cluster.node_of(claim)) else ()
             obstacle = outlook.karpenters_obstacle(pods, guards, now)
             yield Finding(
                 claim.ref,

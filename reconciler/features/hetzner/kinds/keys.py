@@ -104,6 +104,10 @@ ON_NODES = (REPLACE, ALLOW_STRANDING)
 
 FINALIZER = "karpenter.sh/termination"
 DISRUPTED: JSON = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
+UNINITIALIZED: JSON = {
+    "key": "node.cloudprovider.kubernetes.io/uninitialized",
+    "effect": "NoSchedule",
+}
 UNREGISTERED: JSON = {"key": "karpenter.sh/unregistered", "effect": "NoExecute"}
 
 PROVIDER = "hcloud://"

@@ -28,6 +28,7 @@ from reconciler.kube.objects import (
     Resource,
     V,
     View,
+    interned,
     only,
     with_metadata,
 )
@@ -238,8 +239,10 @@ def trim_annotations(obj: V) -> V:
 def trim_node(node: Node) -> Node:
     """All labels are kept, since a pod may select any."""
     ready = tuple(each for each in node.status.conditions if each.type == READY)
+    status = NodeStatus(ready, interned(node.status.capacity), interned(node.status.allocatable))
     return with_metadata(
-        replace(node, status=replace(node.status, conditions=ready)),
+        replace(node, status=status),
+        labels=interned(node.labels),
         annotations=only(node.annotations, _NODE_ANNOTATIONS),
         owner_references=(),
     )

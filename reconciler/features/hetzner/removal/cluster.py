@@ -3,8 +3,8 @@
 from reconciler.features.hetzner.fleet import Fleet
 from reconciler.features.hetzner.kinds import keys, views
 from reconciler.features.hetzner.kinds.views import Claim, Node
-from reconciler.features.hetzner.removal import workloads
 from reconciler.features.hetzner.removal.guards import Guards
+from reconciler.features.hetzner.removal.pods import Pods
 from reconciler.features.hetzner.scheduling import eviction
 from reconciler.features.hetzner.scheduling.views import UNFINISHED, Pdb, Pod, trim_pdb, trim_pod
 from reconciler.kube.objects import Key
@@ -29,14 +29,11 @@ class Cluster:
             keep=lambda node: not node.spec.provider_id.startswith(keys.PROVIDER),
             trim=views.trim_node,
         )
-        scheduled = (Field("spec.nodeName", "", equal=False), *UNFINISHED)
-        self.pods = ctx.watch(Pod, fields=scheduled, trim=trim_pod)
+        self.pods = Pods(ctx, self.other_nodes)
         self.pdbs = ctx.watch(Pdb, trim=trim_pdb)
         self._recounted: dict[Key, Pdb] = {}
         self.nodes_by_id = self.nodes.index(lambda node: [node.spec.provider_id])
         self.claims_by_id = fleet.claims.index(lambda claim: [claim.status.provider_id])
-        self.pods_by_node = self.pods.index(lambda pod: [pod.spec.node_name])
-        self.pods_by_workload = self.pods.index(workloads.uids)
 
     def guards(self) -> Guards:
         return Guards(map(self._with_status, self.pdbs) if self.fleet.ctx.edited else self.pdbs)
@@ -49,7 +46,7 @@ class Cluster:
         before = ctx.unedited.get(pdb.ref)
         same_pods = isinstance(before, Pdb) and before.spec.selector == pdb.spec.selector
         if pdb.key not in self._recounted:
-            self._recounted[pdb.key] = eviction.recounted(pdb, self.pods, same_pods=same_pods)
+            self._recounted[pdb.key] = eviction.recounted(pdb, self.pods.store, same_pods=same_pods)
         return self._recounted[pdb.key]
 
     def node_of(self, claim: Claim) -> Node | None:

@@ -64,9 +64,16 @@ class Surveyor:
     async def complete(self, snapshot: S, unreadable: str = "") -> S:
         """Add the surroundings and workloads. With `unreadable`, no list is tried again."""
         shrinks = snapshot.awaiting or len(snapshot.regular) > snapshot.size
-        leaving = snapshot.members if shrinks else filter(snapshot.is_under_way, snapshot.regular)
-        replicas = await self._replicas(snapshot, list(leaving))
-        if not (shrinks or snapshot.surges or any(map(snapshot.due, snapshot.regular))):
+        moves = shrinks or snapshot.surges or any(map(snapshot.due, snapshot.regular))
+        under_way = filter(snapshot.is_under_way, snapshot.regular)
+        leaving = list(snapshot.members if shrinks else under_way)
+        gates = (gate for member in snapshot.members for gate in (member.gate, member.removal))
+        if moves or leaving or any(gate and gate.workloads for gate in gates):
+            await self._cluster.pods.need_all(snapshot.pool.key)
+        else:
+            self._cluster.pods.release(snapshot.pool.key)
+        replicas = await self._replicas(snapshot, leaving)
+        if not moves:
             return attrs.evolve(snapshot, replicas=replicas)
         found = Surroundings(unreadable=unreadable) if unreadable else await self._around(snapshot)
         return attrs.evolve(snapshot, replicas=replicas, surroundings=found)
@@ -99,13 +106,13 @@ class Surveyor:
             nodes=[*cluster.nodes, *cluster.other_nodes],
             due=frozenset(due),
             deleted=frozenset(deleted),
-            pods=list(cluster.pods),
+            pods=list(cluster.pods.store),
             daemon_sets=daemon_sets,
             storage=Storage(claims, volumes, csi_nodes),
         )
 
     async def _replicas(self, snapshot: Snapshot, leaving: Sequence[Member]) -> dict[str, Replicas]:
-        pods_of = self._cluster.pods_by_workload
+        pods_of = self._cluster.pods.by_workload
         uids = {each.uid async for m in in_turns(leaving) for _, each in m.workload_pods}
         found = {uid: Replicas(pods=pods_of[uid]) async for uid in in_turns(uids)}
         awaited: dict[str, Workload] = {}

@@ -72,7 +72,7 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
         watch(cluster.nodes, lambda node: keys_of(cluster.claims_of(node)))
         watch(cluster.pdbs, lambda _: keys_of(draining[True]))
         watch(
-            cluster.pods,
+            cluster.pods.store,
             lambda pod: [c.key for c in cluster.claims_on(pod.spec.node_name) if c.deleting],
         )
 
@@ -126,7 +126,7 @@ class NodeClaimReconciler(Reconciler[Snapshot]):
         cluster, claim = self._cluster, snapshot.claim
         if not snapshot.nodes and (node := await cluster.live_node(claim)):
             snapshot = attrs.evolve(snapshot, nodes=[node])
-        pods = [pod for node in snapshot.nodes for pod in cluster.pods_by_node[node.name]]
+        pods = [pod for node in snapshot.nodes for pod in await cluster.pods.on(node)]
         snapshot = attrs.evolve(snapshot, pods=pods, guards=cluster.guards())
         return await self._remains.read(snapshot, live=False)
 

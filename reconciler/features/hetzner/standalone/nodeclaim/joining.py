@@ -17,7 +17,7 @@ _EPHEMERAL = (
     {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"},
     {"key": "node.kubernetes.io/not-ready", "effect": "NoExecute"},
     {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"},
-    {"key": "node.cloudprovider.kubernetes.io/uninitialized", "effect": "NoSchedule"},
+    keys.UNINITIALIZED,
     keys.UNREGISTERED,
 )
 _ZONES = (keys.ZONE, "failure-domain.beta.kubernetes.io/zone")

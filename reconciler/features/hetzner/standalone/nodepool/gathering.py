@@ -116,7 +116,7 @@ class Gatherer:
                     claim, pool, node_class, claim.drift_reason, evidence, by_id=is_new
                 )
             node = self._cluster.node_of(claim)
-            member = Member(claim, node, self._cluster.pods_by_node[node.name] if node else ())
+            member = Member(claim, node, await self._cluster.pods.on(node))
             if found:
                 member = attrs.evolve(
                     member,

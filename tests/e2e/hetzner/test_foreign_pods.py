@@ -1,0 +1,93 @@
+"""Pods on nodes that are not Hetzner's are kept only while a removal needs them."""
+
+import asyncio
+
+import pytest
+
+from fakes.waiting import eventually
+from reconciler.features.hetzner.kinds import keys
+from reconciler.features.hetzner.kinds.views import Node
+from reconciler.features.hetzner.removal.pods import Pods
+from reconciler.kube.objects import Key
+from tests.e2e.hetzner.builders import cloud_writes, filling, pod, reaches
+from tests.e2e.hetzner.test_health_gates import POOL, up
+from tests.e2e.hetzner.test_replacement import fleet_of
+from tests.wire import wire
+
+__all__ = ["wire"]
+
+WORKERS, BATCH = Key("", "workers"), Key("", "batch")
+
+
+@pytest.fixture
+async def pods(wire, kube, kubelet, namespace):
+    await kubelet.add_node("ours", provider_id="hcloud://1")
+    await kubelet.add_node("joining", taints=[keys.UNINITIALIZED])
+    await kubelet.add_node("metal")
+    for node in ("ours", "joining", "metal", "unheard-of"):
+        await kube.create(pod(namespace, node, node))
+    others = wire.ctx.watch(Node, keep=lambda node: not node.spec.provider_id)
+    pods = Pods(wire.ctx, others)
+    nodes_listed = wire.proxy.on(resource="nodes", list=True).hold()
+    wire.start()
+    await nodes_listed.wait()
+    nodes_listed.release()
+    await eventually(lambda: not pods.store.blocker)
+    return pods
+
+
+def kept(pods, wire):
+    return {each.name for each in pods.store if each.namespace == wire.namespace}
+
+
+async def test_only_a_pod_on_a_node_known_to_be_foreign_is_left_out(pods, wire):
+    assert kept(pods, wire) == {"ours", "joining", "unheard-of"}
+
+
+async def test_all_are_kept_until_the_last_pool_has_let_go(pods, wire, kube, namespace):
+    lists = wire.proxy.on(resource="pods", list=True)
+    await asyncio.gather(pods.need_all(WORKERS), pods.need_all(BATCH))
+    assert "metal" in kept(pods, wire)
+    pods.release(BATCH)
+    await kube.create(pod(namespace, "later", "metal"))
+    await eventually(lambda: "later" in kept(pods, wire))
+    await pods.need_all(WORKERS)
+    assert len(lists.requests) == 2  # The first, and one for both pools.
+
+    pods.release(WORKERS)
+    await pods.store.reload()
+    assert kept(pods, wire) == {"ours", "joining", "unheard-of"}
+
+
+async def test_a_foreign_node_that_becomes_ours_does_not_look_empty(pods, wire, kube):
+    await kube.patch("Node", "metal", {"spec": {"providerID": "hcloud://2"}})
+    node = await wire.api.get(Node, Key("", "metal"))
+    assert [each.name for each in await pods.on(node)] == ["metal"]
+
+
+@pytest.mark.slow
+async def test_a_scale_down_counts_the_pods_of_a_foreign_node(fleet, start, kube, namespace):
+    await fleet_of(fleet, 1)
+    await kube.create(filling(namespace, 1))
+    await up(kube, 1)
+    await fleet.kubelet.add_node("metal", capacity={"cpu": "2", "memory": "4Gi", "pods": "110"})
+    tenant = pod(namespace, "tenant", "metal")
+    tenant["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "1"}}
+    await kube.create(tenant)
+    service = await start("standalone")
+    await service.idle()
+
+    await fleet.edit_pool(replicas=0)
+    assert "metal is short of cpu" in await reaches(kube, *POOL, "Stalled", "WouldStrandPods")
+    assert cloud_writes(fleet) == []
+
+    # The claim goes only once its health gate has seen the pod ready on the foreign node.
+    await kube.delete("Pod", "tenant", namespace)
+    await eventually(lambda: not fleet.project.servers)
+    assert [each["spec"]["nodeName"] for each in await up(kube, 1)] == ["metal"]
+
+    async def no_claims():
+        return not await kube.list("NodeClaim")
+
+    await kube.delete("Node", "metal")
+    await eventually(no_claims)
