@@ -1,7 +1,7 @@
 """Fixtures for tests on the real control plane. Each fake's module shows how it is used.
 
     @pytest.mark.min_kube("1.30")          # Skipped on older servers.
-    @pytest.mark.expects_forbidden         # Otherwise a 403 for the service fails the test.
+    @pytest.mark.expects_forbidden         # Otherwise a 403 for the service or a viewer fails it.
     async def test_something(plane, kube, namespace, kubelet, crds, start_service):
         await crds("hypervisor")
         await kubelet.add_node("a")
@@ -23,6 +23,7 @@ from fakes.cluster.kube import Kube
 from fakes.cluster.service import Services
 from fakes.cluster.wipe import wipe
 from fakes.kubelet import Kubelet
+from tests.e2e.viewer import refused_to_viewer
 
 collect_ignore = ["nodes"]  # They run only inside the namespaces of `tox -e nodes`.
 
@@ -35,7 +36,7 @@ def pytest_configure(config):
     for marker in (
         "cluster: uses the local control plane (set automatically)",
         "min_kube(version): skipped on an older Kubernetes",
-        "expects_forbidden: the service may be answered 403",
+        "expects_forbidden: the service or a viewer may be answered 403",
     ):
         config.addinivalue_line("markers", marker)
 
@@ -99,10 +100,11 @@ def crds(kube):
 
 @pytest.fixture
 async def start_service(kube, request):
+    mark = kube.plane.audit.mark()
     async with Services(kube) as services:
         request.node.stash[SERVICES] = services
         yield services
     if not request.node.get_closest_marker("expects_forbidden"):
-        refused = sorted({f"{entry.verb} {entry.uri}" for entry in services.forbidden()})
-        if refused:
-            pytest.fail("\n  ".join(["the service was answered 403 for:", *refused]), pytrace=False)
+        entries = [*services.forbidden(), *refused_to_viewer(kube.plane, mark)]
+        if refused := sorted({f"{each.user}: {each.verb} {each.uri}" for each in entries}):
+            pytest.fail("\n  ".join(["these were answered 403:", *refused]), pytrace=False)

@@ -109,6 +109,8 @@ snapshotCpu:
 # docs/teardown.md and docs/teardown-bundle.md
 teardown:
   enabled: false
+  # The service may label only these: list Hive's former, present and next namespace.
+  # namespaces: [hive]
   # A ConfigMap of manifests to deploy. It gives the service rights that amount to cluster admin.
   bundleConfigMap: ""
   # retry: 10s

@@ -86,11 +86,14 @@ async def _running_features(runtime: Runtime) -> set[str]:
     return {name for each in leases if each.looks_held(now()) for name in each.features}
 
 
-async def _leftovers(runtime: Runtime, name: str) -> Check:
+async def _leftovers(runtime: Runtime, name: str) -> Check | None:
+    """None for a feature that is off and that we may not look into, as a viewer may not."""
     subject = _LEFTOVERS
     try:
         marks = [mark for mark in await features.load(name).marks(runtime.api) if mark.undo]
     except errors.Failure as error:
+        if isinstance(error, errors.Forbidden) and name not in runtime.features:
+            return None
         return Check(subject, "unknown", str(error), access.AS_VIEWER)
     if not marks:
         return Check(subject, "ok", "none")
@@ -131,14 +134,20 @@ async def _checks(
         running = set(features.SWITCHES)
         why = f"cannot tell whether a leader is running: {error}"
         yield "", Check(_LEFTOVERS, "unknown", why, access.AS_VIEWER)
+    unseen = []
     for name in features.SWITCHES:
         if name in runtime.features:
             for check in await _feature(name, runtime.features[name], account):
                 yield name, check
         if name not in running:
-            check = await _leftovers(runtime, name)
-            if name in runtime.features or check.result != "ok":
-                yield name, check
+            if (left := await _leftovers(runtime, name)) is None:
+                unseen.append(name)
+            elif name in runtime.features or left.result != "ok":
+                yield name, left
+    if unseen:
+        message = f"you may not look for those of {', '.join(unseen)}"
+        advice = "if one of these was ever on, run `reconciler release --dry-run` as an admin"
+        yield "", Check(f"{_LEFTOVERS} of features that are off", "unknown", message, advice)
 
 
 async def run(

@@ -20,7 +20,7 @@ from reconciler import __version__, features
 from reconciler.settings import ServiceSettings, variables
 from reconciler.wiring import Configuration
 from tests.e2e.policy_hold.builders import FINALIZER, finalizers_are, policy
-from tests.e2e.test_shipped import INSTALLS, granted
+from tests.e2e.test_shipped import INSTALLS, granted, viewer_rules
 
 pytestmark = pytest.mark.slow
 
@@ -90,7 +90,7 @@ def pruned(value):
 def test_the_chart_installs_what_the_components_do(components):
     version = "1.27.0" if "snapshot-cpu-webhook-legacy" in components else "1.34.0"
     chart = [o for o in render(values_for(*components), kube_version=version) if not is_hook(o)]
-    overlay = build(*components)
+    overlay = build(*components, "lease-priority")
     assert granted(chart) == granted(overlay)
 
     # The chart also sets what a kustomize user writes in an overlay.
@@ -100,7 +100,9 @@ def test_the_chart_installs_what_the_components_do(components):
 
     def comparable(objects):
         return {
-            (obj["kind"], obj["metadata"]["name"]): pruned(obj | {"metadata": None})
+            (obj["kind"], obj["metadata"]["name"]): pruned(
+                obj | {"metadata": None, "apiVersion": None}
+            )
             for obj in objects
             if obj["kind"] not in ("Namespace", "NetworkPolicy")
         }
@@ -319,6 +321,23 @@ async def test_uninstall_runs_release_with_rights_of_its_own_once_the_service_is
     await uninstall
     for kind in ("ClusterRole", "ClusterRoleBinding", "ServiceAccount", "NetworkPolicy"):
         assert await kube.list(kind, labels={"app.kubernetes.io/instance": "blue"}) == []
+
+
+def test_rights_by_name_follow_the_release_and_the_values():
+    values = values_for("snapshot-cpu", "snapshot-cpu-policy", "teardown")
+    values["snapshotCpu"] |= {"configMap": "classes", "rulesConfigMap": "rules"}
+    values["teardown"] = ON | {"namespaces": ["old", "new"]}
+    objects = [obj for obj in render(values, release="blue") if not is_hook(obj)]
+    patched = {
+        (resource, name) for _, resource, verb, _, name in granted(objects) if verb == "patch"
+    }
+    assert {each for each in patched if each[0] in ("namespaces", "serviceaccounts")} == {
+        ("namespaces", "old"),
+        ("namespaces", "new"),
+        ("serviceaccounts", "reconciler-blue-snapshot-cpu-params"),
+    }
+    viewed = {name for rule in viewer_rules(objects) for name in rule.get("resourceNames", ())}
+    assert {"classes", "rules", "reconciler-blue-snapshot-cpu-params"} <= viewed
 
 
 def test_the_chart_can_be_a_dependency_with_a_condition(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from fakes.cluster.install import NAMESPACE, build, install_rights
 from fakes.hetzner import FakeHetzner
 from fakes.waiting import eventually
-from tests.e2e.viewer import viewer_token
+from tests.e2e.viewer import checker_token
 
 pytestmark = pytest.mark.slow
 
@@ -39,7 +39,7 @@ async def check(plane, kube, crds, kubelet, start_service):
     await crds("hetzner")
     await kubelet.add_node("a")
     laptop = await start_service(env={"RECONCILER_NAMESPACE": None}, start=False)
-    viewer = await viewer_token(kube)
+    viewer = await checker_token(kube)
 
     async def check(*, admin=False, env=None):
         token = plane.tokens["harness"] if admin else viewer

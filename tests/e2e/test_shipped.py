@@ -19,7 +19,7 @@ from reconciler.features import SWITCHES
 from reconciler.kube.client import Client
 from reconciler.wiring import Configuration, assemble
 from tests.e2e.sandboxes.builders import pool
-from tests.e2e.viewer import stored_by_viewer, viewer_token
+from tests.e2e.viewer import checker_token, stored_by_viewer, viewer_token
 
 SETTINGS = {
     "CLUSTER_NAME": "prod",
@@ -54,6 +54,10 @@ def granted(objects):
         for verb in rule["verbs"]
         for name in rule.get("resourceNames", [""])
     }
+
+
+def viewer_rules(objects):
+    return next(each for each in objects if "-viewer" in each["metadata"]["name"])["rules"]
 
 
 def covers(grant, need):
@@ -92,7 +96,52 @@ async def test_an_install_grants_the_rights_that_check_asks_for_and_no_other(pla
 
 def test_every_component_is_in_an_install_above():
     shipped = {folder.name for folder in (MANIFESTS / "components").iterdir()}
-    assert shipped == {name for components in INSTALLS for name in components}
+    assert shipped == {"lease-priority", *(name for components in INSTALLS for name in components)}
+
+
+@pytest.mark.parametrize("components", INSTALLS, ids="+".join)
+def test_a_viewer_reads_no_secret_no_stranger_config_map_and_no_more_than_the_service(components):
+    def kinds(rules):
+        return {(g, r) for rule in rules for g in rule["apiGroups"] for r in rule["resources"]}
+
+    objects = build(*components)
+    added = viewer_rules(objects)[len(viewer_rules(build())) :]
+    assert kinds(added) <= {grant[:2] for grant in granted(objects)} - {("", "secrets")}
+    assert {verb for rule in added for verb in rule["verbs"]} <= {"get", "list", "watch"}
+    unnamed = kinds(rule for rule in viewer_rules(objects) if "resourceNames" not in rule)
+    assert (("", "configmaps") in unnamed) == ("teardown-bundle" in components)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("components", INSTALLS, ids="+".join)
+async def test_the_viewer_of_an_install_can_run_the_commands(kube, crds, start_service, components):
+    await crds(*everything.CRDS)
+    service = await start_service(*components, env={"HCLOUD_TOKEN_FILE": None}, start=False)
+    account = ("--service-account", f"{NAMESPACE}/reconciler")
+    checked = await service.cli("check", *account, "-o", "json", token=await checker_token(kube))
+    assert checked.code == 0, checked.stdout
+    assert "forbidden" not in checked.stdout
+    assert "features that are off" in checked.stdout
+    viewer = await viewer_token(kube)
+    (feature,) = (await service.cli("status", "-o", "json", token=viewer)).json()["features"]
+    released = await service.cli("release", "--dry-run", "--feature", feature["name"], token=viewer)
+    assert released.code == 0, released.stderr
+
+
+@pytest.mark.min_kube("1.29")
+async def test_the_lease_is_renewed_at_the_priority_of_leader_election(plane, kube, start_service):
+    def flow_schema(**how):
+        return next(e for e in build("lease-priority", **how) if e["kind"] == "FlowSchema")
+
+    def dispatched():
+        wanted = 'dispatched_requests_total{flow_schema="reconciler-lease",priority_level="leader-'
+        return wanted in plane.kubectl("get", "--raw", "/metrics")
+
+    (subject,) = flow_schema(namespace="ops")["spec"]["rules"][0]["subjects"]
+    assert subject["serviceAccount"] == {"name": "reconciler", "namespace": "ops"}
+    await kube.apply(flow_schema())
+    await start_service("policy-hold")
+    await eventually(dispatched)
 
 
 def test_the_example_overlay_works_when_copied_as_its_comment_says(tmp_path):
@@ -109,6 +158,21 @@ def test_no_tool_prunes_our_crds(tool, going):
     assert {bool(Applier(tool, going=going).keeps(crd)) for crd in shipped} == {True}
 
 
+def undescribed(schema, path):
+    for name, field in schema.get("items", schema).get("properties", {}).items():
+        if not field.get("description"):
+            yield f"{path}.{name}"
+        yield from undescribed(field, f"{path}.{name}")
+
+
+@pytest.mark.parametrize("path", sorted(MANIFESTS.glob("crds/*/*.yaml")), ids=lambda p: p.stem)
+def test_every_field_of_our_crds_is_described(path):
+    (version,) = yaml.safe_load(path.read_text())["spec"]["versions"]
+    schema = version["schema"]["openAPIV3Schema"]
+    assert schema["description"]
+    assert list(undescribed(schema, path.stem)) == []
+
+
 def test_the_kustomizations_of_the_crds_list_every_one():
     built = yaml.safe_load_all(kubectl("kustomize", MANIFESTS / "crds"))
     shipped = [yaml.safe_load(path.read_text()) for path in MANIFESTS.glob("crds/*/*.yaml")]
@@ -117,7 +181,9 @@ def test_the_kustomizations_of_the_crds_list_every_one():
 
 async def test_the_server_accepts_the_example_overlay_and_every_example(plane, kube, crds):
     await crds(*everything.CRDS)
-    plane.kubectl("apply", "--dry-run=server", "-k", MANIFESTS / "overlays" / "example")
+    overlay = yaml.safe_load_all(kubectl("kustomize", MANIFESTS / "overlays" / "example"))
+    served = [each for each in overlay if each["kind"] != "FlowSchema" or plane.at_least("1.29")]
+    plane.kubectl("apply", "--dry-run=server", "-f", "-", stdin=yaml.safe_dump_all(served))
     plane.kubectl("apply", "--dry-run=client", "-R", "-f", MANIFESTS / "crds")
     for path in (MANIFESTS / "examples").glob("*.yaml"):
         for obj in yaml.safe_load_all(path.read_text()):

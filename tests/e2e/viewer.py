@@ -4,31 +4,50 @@ from fakes.cluster.install import build
 from fakes.waiting import eventually
 
 USER = "system:serviceaccount:default:viewer"
+_CHECKER = "system:serviceaccount:default:checker"
 
 
-async def viewer_token(kube):
-    (role,) = (each for each in build() if each["metadata"]["name"] == "reconciler-viewer")
-    account = {"name": "viewer", "namespace": "default"}
+async def viewer_token(kube, name="viewer"):
+    """The role is that of the service that was prepared last, with its components."""
+    if not await kube.get("ClusterRole", "reconciler-viewer"):
+        await kube.apply(next(e for e in build() if e["metadata"]["name"] == "reconciler-viewer"))
+    account = {"name": name, "namespace": "default"}
     binding = {
-        "apiVersion": role["apiVersion"],
+        "apiVersion": "rbac.authorization.k8s.io/v1",
         "kind": "ClusterRoleBinding",
-        "metadata": {"name": "viewer"},
+        "metadata": {"name": name},
         "roleRef": {"kind": "ClusterRole", "name": "reconciler-viewer"},
         "subjects": [{"kind": "ServiceAccount", **account}],
     }
-    await kube.apply(role)
     await kube.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})
     await kube.apply(binding)
-    spec = {"user": USER, "resourceAttributes": {"verb": "list", "resource": "nodes"}}
+    spec = {
+        "user": f"system:serviceaccount:default:{name}",
+        "resourceAttributes": {"verb": "list", "resource": "events"},
+    }
     review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec}
 
     async def allowed():
         return (await kube.create(review))["status"]["allowed"]
 
     await eventually(allowed)
-    return await kube.token("viewer", "default")
+    return await kube.token(name, "default")
+
+
+async def checker_token(kube):
+    """A viewer whose 403s fail no test, for `check`, which also looks into features that are off."""
+    return await viewer_token(kube, "checker")
+
+
+def refused_to_viewer(plane, mark):
+    """But for Secrets, which the commands do without."""
+    return [
+        each
+        for each in plane.audit.since(mark, user=USER)
+        if each.code == 403 and each.resource != "secrets" and not plane.was_starting(each.received)
+    ]
 
 
 def stored_by_viewer(plane, mark):
-    writes = plane.audit.since(mark, user=USER, writes=True)
+    writes = [e for e in plane.audit.since(mark, writes=True) if e.user in (USER, _CHECKER)]
     return [each for each in writes if not each.resource.endswith("subjectaccessreviews")]

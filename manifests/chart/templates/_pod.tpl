@@ -43,6 +43,7 @@ securityContext:
 {{- $values := get $.Values $feature -}}
 {{- $switch := print "RECONCILER_" (snakecase $feature | upper) -}}
 {{- $_ := set $env $switch ($values.mode | default true) -}}
+{{- if eq $feature "teardown" }}{{ $values = omit $values "namespaces" }}{{ end -}}
 {{- range $key, $value := omit $values "enabled" "mode" "existingSecret" "existingSecretKey" "allowExec" "policy" "webhook" "bundleConfigMap" -}}
 {{- $name := get $otherNames (print $feature "." $key) | default (print $switch "_" (snakecase $key | upper)) -}}
 {{- $_ := set $env $name (ternary (join "," $value) $value (kindIs "slice" $value)) -}}

@@ -11,7 +11,19 @@
 {{- if and .enabled .bundleConfigMap }}{{ $components = append $components "teardown-bundle" }}{{ end -}}
 {{- end -}}
 {{- $files := list "base/rbac.yaml" "base/viewer.yaml" -}}
-{{- range sortAlpha $components }}{{ $files = append $files (print "components/" . "/rbac.yaml") }}{{ end -}}
+{{- /* The names that the values or the release's name change. */ -}}
+{{- $renamed := dict
+  "snapshot-cpu-classes" (.Values.snapshotCpu.configMap | default "snapshot-cpu-classes")
+  "snapshot-cpu-rules" (.Values.snapshotCpu.rulesConfigMap | default "snapshot-cpu-rules")
+  "reconciler-snapshot-cpu-params" (print $name "-snapshot-cpu-params")
+-}}
+{{- $viewed := list -}}
+{{- range sortAlpha $components -}}
+{{- $files = append $files (print "components/" . "/rbac.yaml") -}}
+{{- range $.Files.Get (print "shared/components/" . "/viewer.yaml") | fromYamlArray -}}
+{{- $viewed = append $viewed .value -}}
+{{- end -}}
+{{- end -}}
 
 apiVersion: v1
 kind: ServiceAccount
@@ -23,6 +35,17 @@ metadata:
 {{- $clusterWide := hasPrefix "Cluster" .kind }}
 {{- $suffix := ternary (include "reconciler.clusterSuffix" $) "" $clusterWide }}
 {{- $kind := .kind }}
+{{- if eq $file "base/viewer.yaml" }}{{ $_ := set . "rules" (concat .rules $viewed) }}{{ end }}
+{{- if and (eq $file "components/teardown/rbac.yaml") .rules $.Values.teardown.namespaces }}
+{{- $_ := set (first .rules) "resourceNames" $.Values.teardown.namespaces }}
+{{- end }}
+{{- range $rule := .rules }}
+{{- with .resourceNames }}
+{{- $names := list }}
+{{- range . }}{{ $names = append $names (get $renamed . | default .) }}{{ end }}
+{{- $_ := set $rule "resourceNames" $names }}
+{{- end }}
+{{- end }}
 {{- $namespaces := list (ternary "" $.Release.Namespace $clusterWide) }}
 {{- /* To create pods or Jobs, or to exec, in every namespace amounts to being cluster admin. */}}
 {{- $confined := and (hasPrefix "components/sandboxes" $file) (not (hasSuffix "-cluster" .metadata.name)) }}

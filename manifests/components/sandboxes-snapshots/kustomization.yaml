@@ -4,3 +4,6 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - rbac.yaml
+patches:
+  - target: {kind: ClusterRole, name: reconciler-viewer}
+    path: viewer.yaml

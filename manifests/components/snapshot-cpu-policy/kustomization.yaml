@@ -7,6 +7,8 @@ resources:
 configurations:
   - references.yaml
 patches:
+  - target: {kind: ClusterRole, name: reconciler-viewer}
+    path: viewer.yaml
   # By label, so that the exclusion follows an overlay that moves our namespace.
   - patch: |-
       apiVersion: v1

@@ -3,6 +3,8 @@ kind: Component
 resources:
   - rbac.yaml
 patches:
+  - target: {kind: ClusterRole, name: reconciler-viewer}
+    path: viewer.yaml
   - patch: |-
       apiVersion: apps/v1
       kind: Deployment

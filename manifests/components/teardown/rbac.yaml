@@ -3,6 +3,10 @@ kind: ClusterRole
 metadata:
   name: reconciler-teardown
 rules:
+  # To label them. It comes first, so that an overlay can add resourceNames at /rules/0.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [patch]
   - apiGroups: [hive.openshift.io]
     resources: [hiveconfigs]
     verbs: [get, list, watch]
@@ -11,7 +15,7 @@ rules:
     verbs: [patch]
   - apiGroups: [""]
     resources: [namespaces]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
@@ -45,10 +49,6 @@ rules:
       - install-log-regexes
       - hive-controllers-leader
     verbs: [get, delete]
-  # Those labelled managed-domains=true have generated names.
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [list, delete]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [hive-additional-ca, hiveadmission-sa-token]

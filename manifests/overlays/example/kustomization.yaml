@@ -8,6 +8,8 @@ resources:
   # Only on a cluster that does not have the Hypervisor CRD:
   # - crds/hypervisor
 components:
+  # Take this out before Kubernetes 1.29.
+  - components/lease-priority
   - components/hypervisors
 images:
   - name: reconciler

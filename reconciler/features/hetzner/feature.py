@@ -123,6 +123,10 @@ class Hetzner(Feature[HetznerSettings]):
             if each.readiness == "False" and not each.deleting:
                 advice = "mend that, in the class or in the Secret with the service's token"
                 yield Check(str(each.ref), "failed", classes.why_unready(each), advice)
+            if each.spec.user_data_digest and not each.deleting:
+                message = "whoever may read the class can read it, and so join a node"
+                advice = "move it to a Secret, and name that in userDataSecretRef"
+                yield Check(f"userData of {each.ref}", "warning", message, advice)
 
     async def _check_token(self) -> Iterable[Check]:
         subject, name = "Hetzner token", self.settings.cluster_name

@@ -49,14 +49,15 @@ class Teardown(Feature[TeardownSettings]):
     def rights(self) -> Iterator[Right]:
         yield Right(HIVE_CONFIGS, READ)
         yield Right(HIVE_CONFIGS, ("patch",), "status")
-        yield Right(NAMESPACES, (*READ, "create", "patch"))
+        yield Right(NAMESPACES, (*READ, "create"))
+        targets = [each.target for each in self._move.configs] or [views.DEFAULT_TARGET]
+        for name in sorted({*targets, *(each.name for each in self._move.labelled)}):
+            yield Right(NAMESPACES, ("patch",), name=name)
         yield Right(DEPLOYMENTS, ("list", "watch"))
         yield Right(REPLICA_SETS, ("list", "watch"))
         yield Right(PODS, ("list", "watch"))
         for entry in inventory.HIVE:
-            yield Right(
-                entry.resource, ("get" if entry.name else "list", "delete"), name=entry.name
-            )
+            yield Right(entry.resource, ("get", "delete"), name=entry.name)
         if self.settings.bundle:
             # Where OwnerReferencesPermissionEnforcement is on, as on OpenShift.
             yield Right(HIVE_CONFIGS, ("update",), "finalizers")

@@ -90,7 +90,6 @@ HIVE = (
         "hive-feature-gates",
         "install-log-regexes",
     ),
-    Entry(Stage.SUPPORT, CONFIG_MAPS, "", Selector.of({"managed-domains": "true"}), True),
     Entry(Stage.SUPPORT, SECRETS, "hive-additional-ca"),
     *_named(Stage.ACCOUNTS, SERVICE_ACCOUNTS, *_DEPLOYMENTS, "hive-frontend"),
     Entry(Stage.CREDENTIALS, SECRETS, "hiveadmission-sa-token"),
@@ -99,16 +98,21 @@ HIVE = (
     *_named(Stage.POLICIES, NETWORK_POLICIES, *_DEPLOYMENTS),
 )
 
-BUNDLED = tuple(
-    Entry(stage, resource, labels=Selector.of(BUNDLE_LABEL))
-    for stage, resources in {
-        Stage.WORKLOADS: (DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS),
-        Stage.SUPPORT: (SERVICES, CONFIG_MAPS),
-        Stage.ACCOUNTS: (SERVICE_ACCOUNTS,),
-        Stage.CREDENTIALS: (SECRETS, ROLE_BINDINGS, ROLES),
-        Stage.POLICIES: (NETWORK_POLICIES,),
-    }.items()
-    for resource in resources
+_BUNDLED_KINDS = {
+    Stage.WORKLOADS: (DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS),
+    Stage.SUPPORT: (SERVICES, CONFIG_MAPS),
+    Stage.ACCOUNTS: (SERVICE_ACCOUNTS,),
+    Stage.CREDENTIALS: (SECRETS, ROLE_BINDINGS, ROLES),
+    Stage.POLICIES: (NETWORK_POLICIES,),
+}
+# RBAC cannot grant by label, so only the wide rights of a bundle reach these.
+BUNDLED = (
+    Entry(Stage.SUPPORT, CONFIG_MAPS, "", Selector.of({"managed-domains": "true"}), True),
+    *(
+        Entry(stage, resource, labels=Selector.of(BUNDLE_LABEL))
+        for stage, resources in _BUNDLED_KINDS.items()
+        for resource in resources
+    ),
 )
 
 

@@ -26,6 +26,7 @@ OPERATOR = "hive-operator"
 TARGET_LABEL = "hive.openshift.io/target-namespace"
 COMPONENT = "hive.openshift.io/component"
 TARGET_FIELD = "targetNamespace"
+DEFAULT_TARGET = "hive"
 BUNDLE_LABEL = {PREFIX + "bundle": "hive"}
 
 LABELLED = Selector.of({TARGET_LABEL: "true"})
@@ -53,7 +54,7 @@ class HiveConfig(Object, frozen=True):
 
     @property
     def target(self) -> str:
-        return str(self.spec.get(TARGET_FIELD) or "hive")
+        return str(self.spec.get(TARGET_FIELD) or DEFAULT_TARGET)
 
     @property
     def unsupported(self) -> list[str]:

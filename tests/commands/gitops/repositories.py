@@ -65,8 +65,10 @@ def application(name, path, *, prune=True, cascade=True, options=(), namespace="
 
 
 class _EmptyServer:
-    async def get_json(self, *_):
-        return None
+    async def get_json(self, _, key):
+        if key.name == "forbidden":
+            raise Forbidden.__new__(Forbidden)
+        return
 
     async def ask(self, path):
         return {"gitVersion": "v1.34.3", "groups": [], "resources": []}

@@ -150,6 +150,13 @@ async def test_a_secret_is_never_substituted_and_an_edit_to_it_still_shows(repo)
     assert hidden(await repo.change()) == {"uses": True, "join": True}
 
 
+async def test_a_config_map_that_we_may_not_read_hides_what_uses_it_as_a_secret_does(repo):
+    post = {"substituteFrom": [{"kind": "ConfigMap", "name": "forbidden", "optional": True}]}
+    begin(repo, kustomization("it", "nodes", postBuild=post))
+    repo.write("nodes/uses.yaml", config_map("uses", a="x${size:=1}"))
+    assert [each.name for each in (await repo.change()).given.sources if each.hidden] == ["uses"]
+
+
 async def test_a_failed_build_says_why_unless_that_could_quote_a_secret(repo):
     begin(repo, kustomization("it", "nodes"))
     repo.write("nodes/twice.yaml", POOL)

@@ -5,7 +5,7 @@ import itertools
 import json
 
 from fakes.waiting import eventually
-from tests.e2e.viewer import stored_by_viewer, viewer_token
+from tests.e2e.viewer import checker_token, stored_by_viewer, viewer_token
 
 QUICK = {"POLL": "1s", "POOL_BACKOFF": "1s", "SHORTEST_DRAIN": "200ms"}
 FIRST_PAGE = r"GET /servers\?label_selector=[^,&]*cluster(=|%3D)prod&page=1&"
@@ -28,7 +28,8 @@ async def polls(fleet, count=2, pattern=FIRST_PAGE):
 async def view(service, *arguments, **how):
     """Run a read-only command as a viewer, and see that it stores nothing."""
     kube = service._kube
-    token, mark = await viewer_token(kube), kube.plane.audit.mark()
+    token = await (checker_token if arguments[0] == "check" else viewer_token)(kube)
+    mark = kube.plane.audit.mark()
     result = await service.cli(*arguments, token=token, **how)
     assert stored_by_viewer(kube.plane, mark) == []
     return result

@@ -338,9 +338,11 @@ async def test_the_example_launches_once_its_secret_and_the_quota_allow(fleet, s
         "UserDataSecretKeyMissing": {"stringData": {"userData": ""}},
         "UserDataSecretValueEmpty": {"data": {"userData": "/w=="}},
         "UserDataNotText": {"stringData": {"userData": "x" * 32769}},
-        "UserDataTooLarge": {"stringData": {"userData": USER_DATA}},
+        "UserDataTooLarge": {"stringData": {"userData": f"token: {fleet.api.token}"}},
+        "UserDataHoldsToken": {"stringData": {"userData": USER_DATA}},
     }.items():
         await reaches(kube, "HCloudNodeClass", "workers", "UserDataReady", reason)
+        assert not fleet.project.servers
         await kube.patch("Secret", "worker-config", mended, "reconciler-system")
 
     (event, *_) = await eventually(lambda: kube.events(reason="LaunchFailed"))

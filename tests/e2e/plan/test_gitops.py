@@ -126,6 +126,7 @@ async def test_a_hook_needs_no_name_and_a_misspelt_kind_is_refused(fleet, privat
     assert (await repository.plan([crd, obj("karpenter.sh/v1", "Other", "a")])).code == 0
 
 
+@pytest.mark.expects_forbidden
 async def test_what_is_not_rendered_is_judged_by_what_it_manages(
     plane, kube, fleet, private, repository
 ):

@@ -7,7 +7,7 @@ import pytest
 from fakes.waiting import eventually
 from tests.e2e.sandboxes.builders import WITH_SNAPSHOTS, findings, task, template
 from tests.e2e.sandboxes.test_pause import SNAPSHOT, refused, snapshot
-from tests.e2e.viewer import viewer_token
+from tests.e2e.viewer import checker_token
 
 pytestmark = pytest.mark.slow
 
@@ -18,7 +18,7 @@ def qemu():
 
 
 async def checked(kube, service, subject):
-    result = await service.cli("check", "-o", "json", token=await viewer_token(kube))
+    result = await service.cli("check", "-o", "json", token=await checker_token(kube))
     checks = result.json()["checks"]
     return next((each["result"], each["message"]) for each in checks if each["subject"] == subject)
 

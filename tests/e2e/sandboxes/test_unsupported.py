@@ -6,7 +6,7 @@ from fakes.cluster.install import NAMESPACE, crd_manifests
 from fakes.cluster.kube import tolerating
 from fakes.waiting import eventually
 from tests.e2e.sandboxes.builders import WITH_SNAPSHOTS, conditions, findings, sandbox, template
-from tests.e2e.viewer import viewer_token
+from tests.e2e.viewer import checker_token
 
 COUNTS = ("replicas", "allocated", "ready", "taskPending", "taskRunning", "taskFailed")
 
@@ -60,7 +60,7 @@ async def test_what_we_do_not_implement_is_left_alone_and_named(
     assert "spec.recreateContainersOnResume" in conditions(refused)["PauseFailed"]["message"]
 
     account = ("--service-account", f"{NAMESPACE}/reconciler")
-    checked = await service.cli("check", *account, "-o", "json", token=await viewer_token(kube))
+    checked = await service.cli("check", *account, "-o", "json", token=await checker_token(kube))
     checks = checked.json()["checks"]
     (failed,) = (each for each in checks if each["result"] == "failed")
     for what in ("Completed", "spec.isolation", "spec.wipeVolumes", "recreateContainersOnResume"):

@@ -30,7 +30,7 @@ from tests.e2e.snapshot_cpu.builders import (
     refusal,
     rule_map,
 )
-from tests.e2e.viewer import viewer_token
+from tests.e2e.viewer import checker_token
 
 PATH = "/validate-snapshot-cpu"
 CLASSES = {"a": "A", "bare": "", "bad": "not valid", "unborn": "A", "held": "B"}
@@ -299,7 +299,7 @@ async def test_a_gate_refuses_what_would_start_a_vm_on_another_class(
     await agrees_with(cases := tables[1])
     assert await probe(kube, NAMESPACE) is None
 
-    token = await viewer_token(kube)
+    token = await checker_token(kube)
     assert "NotEnforced" not in [f["reason"] for f in await findings(service, token=token)]
     checks = (await service.cli("check", "-o", "json", token=token)).json()["checks"]
     ours = [c for c in checks if c["subject"].startswith(("snapshot admission", "webhook"))]
@@ -341,7 +341,7 @@ async def test_the_policy_names_the_nodes_that_it_has_no_room_for(
     refused = await eventually(lambda: probe(kube, namespace, names[4000]))
     assert refused == (403, refusal(namespace, "probe", "B", names[4000], A))
     assert await probe(kube, namespace, "last") is None
-    checks = (await service.cli("check", "-o", "json", token=await viewer_token(kube))).json()
+    checks = (await service.cli("check", "-o", "json", token=await checker_token(kube))).json()
     (coverage,) = (each for each in checks["checks"] if each["subject"] == "snapshot admission")
     assert (coverage["result"], coverage["message"][:18]) == ("warning", "last: not enforced")
 
@@ -442,7 +442,7 @@ async def test_a_dry_run_warns_and_check_fails_a_webhook_that_would_block_every_
     await gate.install("snapshot-cpu-webhook-legacy")
     closed = [{"op": "replace", "path": "/webhooks/0/failurePolicy", "value": "Fail"}]
     await kube.patch("ValidatingWebhookConfiguration", "reconciler-snapshot-cpu", closed)
-    result = await service.cli("check", "-o", "json", token=await viewer_token(kube))
+    result = await service.cli("check", "-o", "json", token=await checker_token(kube))
     failed = {c["subject"]: c["advice"] for c in result.json()["checks"] if c["result"] == "failed"}
     assert result.code == 1
     assert "snapshot-cpu-webhook-legacy" in failed["webhook pods.snapshot-cpu.reconciler.internal"]

@@ -42,7 +42,6 @@ PHASE_1 = {
         "hive-controllers-config",
         "hive-feature-gates",
         "install-log-regexes",
-        "managed-domains-x7k",
     ],
     "Secret": ["hive-additional-ca"],
 }
@@ -99,8 +98,7 @@ async def deploy(kube, namespace, *tables, labelled=True):
         if kind in WORKLOADS:
             await kube.create(workload(kind, name, namespace))
         else:
-            labels = {"managed-domains": "true"} if name.startswith("managed-domains") else {}
-            await kube.create(obj(kind, name, namespace, labels))
+            await kube.create(obj(kind, name, namespace))
 
 
 async def present(kube, namespace, *tables):

@@ -27,6 +27,8 @@ class Cluster:
     objects: Mapping[Name, Source]
     forbidden: list[str]
     """The kinds that we may not list."""
+    withheld: set[Name] = attrs.field(factory=set, init=False)
+    """The ConfigMaps that `find` was not allowed to read."""
     _capabilities: list[str] = attrs.field(factory=list, init=False)
 
     @classmethod
@@ -50,9 +52,13 @@ class Cluster:
 
     async def find(self, name: Name) -> Source | None:
         if name.is_a(CONFIG_MAPS):
-            with suppress(ValueError):  # It has no name.
+            try:
                 found = await self._api.get_json(CONFIG_MAPS, Key(name.namespace, name.name))
                 return _live(found) if found else None
+            except ValueError:  # It has no name.
+                pass
+            except errors.Forbidden:
+                self.withheld.add(name)
         return self.objects.get(name)
 
     def appliers_under(self, parent: Name) -> list[Source]:

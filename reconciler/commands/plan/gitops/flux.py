@@ -9,7 +9,6 @@ from pathlib import Path
 import attrs
 import msgspec
 
-from reconciler.commands.plan import secrets
 from reconciler.commands.plan.gitops import charts, names, programs
 from reconciler.commands.plan.gitops.checkout import SOURCE_IGNORE, Checkout
 from reconciler.commands.plan.gitops.names import Name, items, mapping, text
@@ -97,7 +96,7 @@ async def _variables(name: Name, post: JSON, revision: Revision, reading: Readin
         source = await revision.refer(wanted, reading)
         body = source.body if source else {}
         data = mapping(body, "data") | mapping(body, "stringData")
-        if wanted.is_a(SECRETS) or (source and secrets.is_encrypted(source)):
+        if revision.is_sealed(wanted, source):
             found.known = {k: v for k, v in found.known.items() if k not in data}
             found.secret |= data.keys()
             found.unlisted |= not data
@@ -197,11 +196,7 @@ async def helm_release(source: Source, revision: Revision, reading: Reading) -> 
     for reference in items(spec, "valuesFrom"):
         wanted = name.referred(reference)
         found = await revision.refer(wanted, reading)
-        if (
-            wanted.is_a(SECRETS)
-            or text(reference, "targetPath")
-            or (found and secrets.is_encrypted(found))
-        ):
+        if revision.is_sealed(wanted, found) or text(reference, "targetPath"):
             reading.obstacles.append(f"it takes values from {wanted}")
         elif found:
             values.append(text(found.body, "data", text(reference, "valuesKey") or "values.yaml"))

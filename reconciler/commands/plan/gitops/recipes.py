@@ -5,6 +5,7 @@ from pathlib import Path
 
 import attrs
 
+from reconciler.commands.plan import secrets
 from reconciler.commands.plan.gitops.checkout import Checkout, Origin
 from reconciler.commands.plan.gitops.cluster import Cluster
 from reconciler.commands.plan.gitops.names import Name, mapping
@@ -40,6 +41,12 @@ class Revision:
         ):
             await self.refer(name.referred(source), reading)
         return found
+
+    def is_sealed(self, name: Name, found: Source | None) -> bool:
+        """Whether what `refer` has found under this name has values that we cannot use."""
+        if name.is_a(SECRETS):
+            return True
+        return secrets.is_encrypted(found) if found else name in self.cluster.withheld
 
     def folder(self, tree: Checkout | None, path: str, reading: Reading) -> Path | None:
         """Where `spec.path` leads. It need not exist."""

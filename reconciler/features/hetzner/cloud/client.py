@@ -24,6 +24,7 @@ from reconciler.features.hetzner.cloud.records import (
 )
 from reconciler.features.hetzner.kinds import labels
 from reconciler.kube.objects import JSON
+from reconciler.settings import Secret
 from reconciler.telemetry.logs import log
 
 if TYPE_CHECKING:
@@ -45,9 +46,12 @@ class Cloud:
         """Tells one pinned token from another."""
         self._deleted: deque[tuple[str, int]] = deque(maxlen=_DELETIONS_KEPT)
 
+    async def token(self) -> Secret:
+        return await self._transport.current_token()
+
     async def pinned(self) -> Self:
         """A client that keeps the token of this moment, so all its answers are one project's."""
-        token, pinned = await self._transport.current_token(), copy.copy(self)
+        token, pinned = await self.token(), copy.copy(self)
         pinned._request = partial(self._transport.request, token=token)
         pinned.token_id = hashlib.sha256(token.value.encode()).hexdigest()
         return pinned

@@ -1,8 +1,12 @@
 """A class's user data. It holds join tokens, so it is read when needed and never kept."""
 
+import base64
+import re
+
 from msgspec import field
 
 from reconciler.features.hetzner.drift.classes import USER_DATA, user_data_ready
+from reconciler.features.hetzner.fleet import Fleet
 from reconciler.features.hetzner.kinds.readiness import false
 from reconciler.features.hetzner.kinds.specs import MAX_USER_DATA, SecretRef
 from reconciler.features.hetzner.kinds.views import CLASSES, NodeClass
@@ -15,6 +19,11 @@ from reconciler.settings import Secret, namespace_name, object_name
 
 KEY_MISSING = "UserDataSecretKeyMissing"
 TOO_LARGE = false(USER_DATA, "UserDataTooLarge", "Hetzner takes at most 32 KiB of user data")
+_HOLDS_TOKEN = false(
+    USER_DATA,
+    "UserDataHoldsToken",
+    "the user data holds the Hetzner token, and every pod on a server can read its user data",
+)
 
 
 class _Secret(Object, frozen=True):
@@ -31,8 +40,9 @@ class _Inline(Object, frozen=True):
     spec: _InlineSpec = _InlineSpec()
 
 
-async def read(api: Client, node_class: NodeClass) -> tuple[Condition, Secret]:
+async def read(fleet: Fleet, node_class: NodeClass) -> tuple[Condition, Secret]:
     """The class's `UserDataReady`, and the text if that holds."""
+    api = fleet.ctx.api
     if ref := node_class.spec.user_data_secret_ref:
         data = await _from_secret(api, ref)
     elif live := await api.get(_Inline, node_class.key):
@@ -43,10 +53,23 @@ async def read(api: Client, node_class: NodeClass) -> tuple[Condition, Secret]:
         return data, Secret("")
     if len(data) > MAX_USER_DATA:
         return TOO_LARGE, Secret("")
+    if holds_token(data, await fleet.cloud.token() if fleet.settings.has_token else None):
+        return _HOLDS_TOKEN, Secret("")
     try:
         return user_data_ready(node_class), Secret(data.decode())
     except UnicodeDecodeError:
         return false(USER_DATA, "UserDataNotText", "the user data is not UTF-8"), Secret("")
+
+
+def holds_token(data: bytes, ours: Secret | None) -> bool:
+    """Ours, also as a Secret's manifest has it. Or any by itself, since our file lags a rotation."""
+    if re.fullmatch(rb"[A-Za-z0-9]{64}", data.strip()):
+        return True
+    if ours is None:
+        return False
+    token = ours.value.encode()
+    # The last characters of the encoding depend on whether a newline followed.
+    return token in data or base64.b64encode(token[: len(token) // 3 * 3]) in data
 
 
 async def _from_secret(api: Client, ref: SecretRef) -> bytes | Condition:

@@ -102,10 +102,10 @@ class Launcher:
             return false(LAUNCHED, "NoFittingType", f"spec.resources.requests: {error}")
         if not fitting:
             return false(LAUNCHED, "NoFittingType", offerings.NONE_FITS)
-        condition, user_data = await userdata.read(self._cluster.api, node_class)
+        fleet = self._cluster.fleet
+        condition, user_data = await userdata.read(fleet, node_class)
         if not condition.holds:
             return unknown(LAUNCHED, "LaunchFailed", str(condition))
-        fleet = self._cluster.fleet
         digest = await fleet.digest(node_class, digests.fingerprint(user_data.value))
         if digests.of_class(node_class) not in (None, digest):
             fleet.recheck_class(node_class.key)
