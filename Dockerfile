@@ -1,5 +1,5 @@
 # Another BASE needs Python 3.11 or later with venv, and libstdc++ for traces over gRPC.
-ARG BASE=python:3.11-slim-bookworm
+ARG BASE=python:3.15-slim
 ARG PREFIX=/opt/reconciler
 
 # Only plain COPY and RUN lines, with every path under PREFIX, so that a test can replay this

@@ -1,3 +1,3 @@
 """Makes changes to a running Kubernetes fleet land safely."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

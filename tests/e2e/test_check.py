@@ -13,6 +13,7 @@ DEPLOYMENT = f"{NAMESPACE}/reconciler"
 SETTINGS = f"settings of Deployment {DEPLOYMENT}"
 PODS = f"pods of Deployment {DEPLOYMENT}"
 SECRET = f"Secret {NAMESPACE}/hcloud-token"
+LEFT_OF_OTHERS = "leftover finalizers and marks of features that are off"
 RIVAL = "RECONCILER_HETZNER_RIVAL_LEASE"
 
 
@@ -85,7 +86,7 @@ async def test_it_fails_until_the_deployment_can_run_and_does(kube, kubelet, che
         mine = {"HCLOUD_ENDPOINT": hetzner.endpoint, "HCLOUD_TOKEN": hetzner.token}
         code, found = await check(env=mine)
     not_ok = {subject for subject, (result, _) in found.items() if result != "ok"}
-    assert (code, not_ok) == (0, {"the Deployment's Hetzner token"})
+    assert (code, not_ok) == (0, {"the Deployment's Hetzner token", LEFT_OF_OTHERS})
     assert found["Hetzner token"][1].startswith("the token in your HCLOUD_TOKEN sees")
 
 

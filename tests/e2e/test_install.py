@@ -1,6 +1,7 @@
 """Installed outside the checkout, `reconciler run` reconciles a cluster."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from fakes.cluster import binaries
 from reconciler import __version__
 from tests.e2e.hypervisors.builders import AGGREGATES, node, synced
 
@@ -38,13 +40,16 @@ def from_a_git_url(folder):
 
 
 def by_the_dockerfiles_steps(folder):
-    """The build stage's COPY and RUN lines, replayed. No image is built."""
-    _, build, final = (ROOT / "Dockerfile").read_text().split("\nFROM ")
+    """The build stage's COPY and RUN lines, replayed on its Python. No image is built."""
+    top, build, final = (ROOT / "Dockerfile").read_text().split("\nFROM ")
+    assert f"ARG BASE=python:{binaries.NEWEST_PYTHON.rpartition('.')[0]}-slim\n" in top
+    python = binaries.program("python")
+    no_compiler = os.environ | {"PIP_ONLY_BINARY": ":all:"}
     for step, rest in re.findall(
         r"^(COPY|RUN) (.*)", build.replace("${PREFIX}", str(folder)), re.M
     ):
         if step == "RUN":
-            sh("sh", "-c", re.sub(r"^python ", f"{sys.executable} ", rest), cwd=folder)
+            sh("sh", "-c", re.sub(r"^python ", f"{python} ", rest), cwd=folder, env=no_compiler)
             continue
         *sources, target = rest.split()
         for source in map(ROOT.joinpath, sources):

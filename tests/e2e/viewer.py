@@ -35,7 +35,7 @@ async def viewer_token(kube, name="viewer"):
 
 
 async def checker_token(kube):
-    """A viewer whose 403s fail no test, for `check`, which also looks into features that are off."""
+    """A viewer whose 403s fail no test, since `check` looks into features that are off."""
     return await viewer_token(kube, "checker")
 
 

@@ -1,7 +1,7 @@
 """The programs and images of a real node, fetched or built on first use and cached per user.
 
-No image registry is needed. The Dockerfile's `BASE` is Debian 12 with its Python 3.11, put together
-by mmdebstrap, and busybox is the pause image and every workload.
+No image registry is needed. Here the Dockerfile's `BASE` is Debian 12 with its Python 3.11, put
+together by mmdebstrap, and busybox is the pause image and every workload.
 """
 
 import hashlib
@@ -40,7 +40,7 @@ _DEBIAN_PROGRAMS = (
     "usr/lib/cni/ptp",
     "usr/lib/podman/netavark",
 )
-# What python:3.11-slim-bookworm has and the image needs.
+# What the default base has and the image needs.
 _BASE_PACKAGES = "python3,python3-venv,python-is-python3,ca-certificates,libstdc++6"
 _BUILD_CONTEXT = ("Dockerfile", "README.md", "pyproject.toml", "requirements", "reconciler")
 _BUILD_SCRIPT = Path(__file__).with_name("build.sh")

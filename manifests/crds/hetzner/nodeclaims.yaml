@@ -27,81 +27,147 @@ spec:
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
+          description: >-
+            One server and its Node. A controller creates these from a NodePool. To delete one drains the Node
+            and deletes the server.
           type: object
           required: [spec]
           properties:
             spec:
+              description: The pool's template, as it was when the claim was made.
               type: object
               required: [nodeClassRef, requirements]
               properties:
                 nodeClassRef:
+                  description: The HCloudNodeClass that describes the server.
                   type: object
                   required: [group, kind, name]
                   properties:
-                    group: {type: string}
-                    kind: {type: string}
-                    name: {type: string}
+                    group:
+                      description: Always karpenter.hetzner.cloud.
+                      type: string
+                    kind:
+                      description: Always HCloudNodeClass.
+                      type: string
+                    name:
+                      description: The class's name.
+                      type: string
                 requirements:
+                  description: >-
+                    Conditions on the node's labels. They choose the server's type, architecture and location.
                   type: array
                   items:
                     type: object
                     required: [key, operator]
                     properties:
-                      key: {type: string}
-                      operator: {type: string}
-                      minValues: {type: integer}
+                      key:
+                        description: >-
+                          A label, such as node.kubernetes.io/instance-type or topology.kubernetes.io/zone.
+                        type: string
+                      operator:
+                        description: In, NotIn, Exists, DoesNotExist, Gt, Lt, Gte or Lte.
+                        type: string
+                      minValues:
+                        description: Only Karpenter reads this.
+                        type: integer
                       values:
+                        description: What the operator compares the label with.
                         type: array
                         items: {type: string}
                 taints:
+                  description: Taints that the Node keeps.
                   type: array
                   items:
                     type: object
                     required: [key, effect]
                     properties:
-                      key: {type: string}
-                      value: {type: string}
-                      effect: {type: string}
-                      timeAdded: {type: string, format: date-time}
+                      key:
+                        description: The taint's key.
+                        type: string
+                      value:
+                        description: The taint's value.
+                        type: string
+                      effect:
+                        description: NoSchedule, PreferNoSchedule or NoExecute.
+                        type: string
+                      timeAdded:
+                        description: When the taint was added.
+                        type: string
+                        format: date-time
                 startupTaints:
+                  description: >-
+                    Taints that an agent on the Node removes. The node is not initialised until then.
                   type: array
                   items:
                     type: object
                     required: [key, effect]
                     properties:
-                      key: {type: string}
-                      value: {type: string}
-                      effect: {type: string}
-                      timeAdded: {type: string, format: date-time}
-                expireAfter: {type: string, default: 720h}
-                terminationGracePeriod: {type: string}
+                      key:
+                        description: The taint's key.
+                        type: string
+                      value:
+                        description: The taint's value.
+                        type: string
+                      effect:
+                        description: NoSchedule, PreferNoSchedule or NoExecute.
+                        type: string
+                      timeAdded:
+                        description: When the taint was added.
+                        type: string
+                        format: date-time
+                expireAfter:
+                  description: The age at which a node is replaced, such as 720h, or Never.
+                  type: string
+                  default: 720h
+                terminationGracePeriod:
+                  description: >-
+                    The longest drain, after which pods are deleted despite their PodDisruptionBudgets. If
+                    unset, a drain waits.
+                  type: string
                 resources:
+                  description: The size of the server.
                   type: object
                   properties:
                     requests:
+                      description: The least capacity that it must have, such as cpu and memory.
                       type: object
                       additionalProperties: {x-kubernetes-int-or-string: true}
             status:
+              description: What the controller last saw.
               type: object
               x-kubernetes-preserve-unknown-fields: true
               properties:
                 conditions:
+                  description: >-
+                    Launched, Registered and Initialized follow the node's start. Drifted says why it no
+                    longer matches its specs.
                   type: array
                   items:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     required: [type, status]
                     properties:
-                      type: {type: string}
+                      type:
+                        description: What the condition is about.
+                        type: string
                       status:
+                        description: True, False or Unknown.
                         type: string
                         enum: ['True', 'False', Unknown]
-                providerID: {type: string}
-                imageID: {type: string}
-                nodeName: {type: string}
+                providerID:
+                  description: The server, as hcloud:// and its ID.
+                  type: string
+                imageID:
+                  description: The image that the server was launched from.
+                  type: string
+                nodeName:
+                  description: The Node, once it has joined.
+                  type: string
                 capacity:
+                  description: The resources of the server's type.
                   type: object
                   additionalProperties: {x-kubernetes-int-or-string: true}
                 allocatable:
+                  description: What is left of them for pods.
                   type: object
                   additionalProperties: {x-kubernetes-int-or-string: true}

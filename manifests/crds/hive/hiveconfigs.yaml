@@ -25,43 +25,56 @@ spec:
           jsonPath: .status.conditions[?(@.type=="FormerNamespacesRemoved")].reason
       schema:
         openAPIV3Schema:
+          description: The settings of OpenShift Hive. Only the object named hive counts.
           type: object
           properties:
             spec:
+              description: The service acts on targetNamespace alone.
               type: object
               properties:
-                targetNamespace: {type: string}
+                targetNamespace:
+                  description: >-
+                    Where Hive runs, by default hive. An edit clears Hive out of the former namespace.
+                  type: string
                 # Hive's other settings, which are stored as they come.
-                additionalCertificateAuthoritiesSecretRef: {x-kubernetes-preserve-unknown-fields: true}
-                argoCDConfig: {x-kubernetes-preserve-unknown-fields: true}
-                awsPrivateLink: {x-kubernetes-preserve-unknown-fields: true}
-                backup: {x-kubernetes-preserve-unknown-fields: true}
-                clusterVersionPollInterval: {x-kubernetes-preserve-unknown-fields: true}
-                controllersConfig: {x-kubernetes-preserve-unknown-fields: true}
-                deleteProtection: {x-kubernetes-preserve-unknown-fields: true}
-                deploymentConfig: {x-kubernetes-preserve-unknown-fields: true}
-                deprovisionsDisabled: {x-kubernetes-preserve-unknown-fields: true}
-                disabledControllers: {x-kubernetes-preserve-unknown-fields: true}
-                exportMetrics: {x-kubernetes-preserve-unknown-fields: true}
-                failedProvisionConfig: {x-kubernetes-preserve-unknown-fields: true}
-                featureGates: {x-kubernetes-preserve-unknown-fields: true}
-                globalPullSecretRef: {x-kubernetes-preserve-unknown-fields: true}
-                hiveImagePullSecretRef: {x-kubernetes-preserve-unknown-fields: true}
-                logLevel: {x-kubernetes-preserve-unknown-fields: true}
-                machinePoolPollInterval: {x-kubernetes-preserve-unknown-fields: true}
-                maintenanceMode: {x-kubernetes-preserve-unknown-fields: true}
-                managedDomains: {x-kubernetes-preserve-unknown-fields: true}
-                metricsConfig: {x-kubernetes-preserve-unknown-fields: true}
-                privateLink: {x-kubernetes-preserve-unknown-fields: true}
-                releaseImageVerificationConfigMapRef: {x-kubernetes-preserve-unknown-fields: true}
-                serviceProviderCredentialsConfig: {x-kubernetes-preserve-unknown-fields: true}
-                syncSetReapplyInterval: {x-kubernetes-preserve-unknown-fields: true}
+                additionalCertificateAuthoritiesSecretRef: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                argoCDConfig: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                awsPrivateLink: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                backup: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                clusterVersionPollInterval: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                controllersConfig: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                deleteProtection: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                deploymentConfig: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                deprovisionsDisabled: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                disabledControllers: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                exportMetrics: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                failedProvisionConfig: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                featureGates: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                globalPullSecretRef: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                hiveImagePullSecretRef: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                logLevel: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                machinePoolPollInterval: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                maintenanceMode: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                managedDomains: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                metricsConfig: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                privateLink: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                releaseImageVerificationConfigMapRef: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                serviceProviderCredentialsConfig: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
+                syncSetReapplyInterval: {x-kubernetes-preserve-unknown-fields: true, description: Not acted on.}
             status:
+              description: What the controller last saw.
               type: object
               x-kubernetes-preserve-unknown-fields: true
               properties:
-                observedGeneration: {type: integer, format: int64}
-                configApplied: {type: boolean}
+                observedGeneration:
+                  description: The generation of the spec that this status describes.
+                  type: integer
+                  format: int64
+                configApplied:
+                  description: Whether the bundle is deployed and no unsupported setting is in use.
+                  type: boolean
                 conditions:
+                  description: >-
+                    FormerNamespacesRemoved follows a move. UnsupportedSettings names what is not acted on.
                   type: array
                   items: {type: object, x-kubernetes-preserve-unknown-fields: true}

@@ -14,7 +14,7 @@ components:
 images:
   - name: reconciler
     newName: registry.example.com/reconciler
-    newTag: 0.2.0
+    newTag: 0.3.0
 patches:
   - patch: |-
       apiVersion: apps/v1

@@ -10,7 +10,7 @@ import attrs
 from reconciler.features.hetzner.cloud.client import Cloud
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.records import ARCHITECTURES, Server
-from reconciler.features.hetzner.drift import checks, digests, karpenter
+from reconciler.features.hetzner.drift import checks, digests, karpenter, userdata
 from reconciler.features.hetzner.drift.checks import Case, CheckResult, Drift
 from reconciler.features.hetzner.evidence import landmarks
 from reconciler.features.hetzner.evidence.answers import Basis, Evidence
@@ -20,10 +20,12 @@ from reconciler.features.hetzner.kinds import keys, poolhash, views
 from reconciler.features.hetzner.kinds.views import CLAIMS, LAUNCHED, Claim, NodeClass, Pool
 from reconciler.features.hetzner.settings import HetznerSettings
 from reconciler.kube import conditions
+from reconciler.kube.conditions import Condition
 from reconciler.kube.kinds import SECRETS
 from reconciler.kube.objects import Key, Object, Ref, now
 from reconciler.loop.context import Context
 from reconciler.loop.controller import Controller
+from reconciler.settings import Secret
 
 
 @attrs.frozen
@@ -77,6 +79,12 @@ class Fleet:
             return None
         found = self.claims.peek(ref.key) or self.ctx.unedited.get(ref)
         return found if isinstance(found, Claim) else None
+
+    async def user_data(self, node_class: NodeClass) -> tuple[Condition, Secret]:
+        token = None
+        with suppress(CloudError):  # Without a token, no server is launched either.
+            token = await self.cloud.token()
+        return await userdata.read(self.ctx.api, node_class, token)
 
     async def digest(self, node_class: NodeClass, fingerprint: str) -> str:
         salt = digests.salt(node_class, self.claims_of_class[node_class.key])

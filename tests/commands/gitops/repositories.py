@@ -11,6 +11,7 @@ from reconciler.commands.plan.gitops import changes
 from reconciler.commands.plan.gitops.cluster import Cluster
 from reconciler.commands.plan.gitops.names import Name
 from reconciler.commands.plan.inputs import packed
+from reconciler.kube.errors import Forbidden
 from reconciler.kube.manifests import Manifest
 
 URL = "https://git.example.test/team/fleet"
@@ -67,8 +68,7 @@ def application(name, path, *, prune=True, cascade=True, options=(), namespace="
 class _EmptyServer:
     async def get_json(self, _, key):
         if key.name == "forbidden":
-            raise Forbidden.__new__(Forbidden)
-        return
+            raise Forbidden(f"get {key}", 403, "forbidden")
 
     async def ask(self, path):
         return {"gitVersion": "v1.34.3", "groups": [], "resources": []}

@@ -6,7 +6,7 @@ import pytest
 
 from fakes.hetzner import Fault
 from fakes.waiting import eventually
-from tests.e2e.hetzner.builders import findings, names, plan, reaches, settled, with_effect
+from tests.e2e.hetzner.builders import findings, names, plan, reaches, settled, view, with_effect
 
 pytestmark = pytest.mark.slow
 
@@ -51,6 +51,10 @@ async def test_plan_shows_what_edited_inline_data_replaces_and_never_the_text(fl
     await fleet.add_pool(replicas=1)
     service = await start("standalone")
     claims = await settled(fleet, 1)
+    checked = await view(service, "check", "-o", "json")
+    results = {each["subject"]: each["result"] for each in checked.json()["checks"]}
+    assert results["userData of HCloudNodeClass default"] == "warning"
+    assert "-text" not in checked.stdout
     edited = fleet.node_class(userData="second-text")
     assert with_effect(await plan(service, edited), "replace") == set()
     edited["metadata"] |= OPT_IN

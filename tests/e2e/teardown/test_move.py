@@ -123,6 +123,7 @@ async def test_old_pods_keep_their_rights_to_the_end_and_then_the_new_ones_start
     service = await install(pods=3)
     assert await readiness(kube) == ("True", "DeploymentSuccess", True)
     await kube.create(obj("Lease", f"{NAME}-leader", "a"))
+    await kube.create(obj("ConfigMap", "domains-x7k", "a", {"managed-domains": "true"}))
     (old,) = await kube.list("Pod", "a", labels={"app": NAME})
     bound = {"kind": "Pod", "name": old["metadata"]["name"], "uid": old["metadata"]["uid"]}
     path = f"/api/v1/namespaces/a/serviceaccounts/{NAME}/token"
@@ -148,6 +149,7 @@ async def test_old_pods_keep_their_rights_to_the_end_and_then_the_new_ones_start
         assert await present(kube, "a", EXAMPLE) == pairs(KEPT_WHILE_DRAINING)
         assert await present(kube, "b", EXAMPLE) == pairs(EXAMPLE) - {("Deployment", NAME)}
         assert await kube.get("RoleBinding", "extra", "a")
+        assert await kube.get("ConfigMap", "domains-x7k", "a") is None
         assert await readiness(kube) == ("False", "Draining", False)
     await moved(kube, "b", "a", pods=3)
     assert changed(plane, mark) == predicted(plan) | {("hiveconfigs", "", "hive")}

@@ -1,5 +1,7 @@
 """Without a bundle: somebody else deploys, and we clear up behind them."""
 
+import json
+
 from fakes.proxy import FaultProxy
 from fakes.waiting import eventually
 from tests.e2e.outcomes import (
@@ -38,6 +40,28 @@ from tests.e2e.teardown.builders import (
 from tests.e2e.viewer import stored_by_viewer, viewer_token
 
 ACCOUNT = {"ServiceAccount": ["hive-controllers"]}
+
+
+async def test_a_move_needs_to_label_only_the_namespaces_that_it_concerns(
+    kube, start_service, tmp_path
+):
+    names = [{"op": "add", "path": "/rules/0/resourceNames", "value": ["old", "new"]}]
+    patch = {"target": {"kind": "ClusterRole", "name": "reconciler-teardown"}}
+    component = {"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component"}
+    component["patches"] = [patch | {"patch": json.dumps(names)}]
+    (tmp_path / "kustomization.yaml").write_text(json.dumps(component))
+    await deploy(kube, "old", SMALL)
+    await deploy(kube, "new", SMALL, labelled=False)
+    await kube.create(hive_config("new"))
+    service = await start_service("teardown", tmp_path, env=QUICK)
+    await settled(kube, "new")
+    assert await present(kube, "old", SMALL) == set()
+    assert (await service.cli("check")).code == 0
+
+    await service.stop()
+    await kube.apply(hive_config("other"))
+    refused = await service.cli("check")
+    assert (refused.code, "patch" in refused.stdout, "other" in refused.stdout) == (1, True, True)
 
 
 async def test_workloads_go_first_and_policies_last_just_as_planned(

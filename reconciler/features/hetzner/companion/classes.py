@@ -64,7 +64,7 @@ def reads_secret(node_class: NodeClass | None) -> bool:
 async def has_unseen_secret(fleet: Fleet, node_class: NodeClass) -> bool:
     """Whether `plan` gives the class a Secret, and its input has no usable one of that name."""
     if fleet.switches_secret(node_class) and fleet.has_edited_secret(node_class):
-        return not (await userdata.read(fleet, node_class))[0].holds
+        return not (await fleet.user_data(node_class))[0].holds
     return fleet.switches_secret(node_class)
 
 
@@ -78,7 +78,7 @@ async def user_data(
             return UserData()
         if not (live or fleet.has_edited_secret(node_class)):
             return known
-        condition, text = await userdata.read(fleet, node_class)
+        condition, text = await fleet.user_data(node_class)
         if not condition.holds:
             return replace(known, problem=condition.message)
         fingerprint = digests.fingerprint(text.value)

@@ -6,7 +6,6 @@ import re
 from msgspec import field
 
 from reconciler.features.hetzner.drift.classes import USER_DATA, user_data_ready
-from reconciler.features.hetzner.fleet import Fleet
 from reconciler.features.hetzner.kinds.readiness import false
 from reconciler.features.hetzner.kinds.specs import MAX_USER_DATA, SecretRef
 from reconciler.features.hetzner.kinds.views import CLASSES, NodeClass
@@ -40,9 +39,10 @@ class _Inline(Object, frozen=True):
     spec: _InlineSpec = _InlineSpec()
 
 
-async def read(fleet: Fleet, node_class: NodeClass) -> tuple[Condition, Secret]:
+async def read(
+    api: Client, node_class: NodeClass, token: Secret | None
+) -> tuple[Condition, Secret]:
     """The class's `UserDataReady`, and the text if that holds."""
-    api = fleet.ctx.api
     if ref := node_class.spec.user_data_secret_ref:
         data = await _from_secret(api, ref)
     elif live := await api.get(_Inline, node_class.key):
@@ -53,7 +53,7 @@ async def read(fleet: Fleet, node_class: NodeClass) -> tuple[Condition, Secret]:
         return data, Secret("")
     if len(data) > MAX_USER_DATA:
         return TOO_LARGE, Secret("")
-    if holds_token(data, await fleet.cloud.token() if fleet.settings.has_token else None):
+    if holds_token(data, token):
         return _HOLDS_TOKEN, Secret("")
     try:
         return user_data_ready(node_class), Secret(data.decode())
@@ -62,7 +62,7 @@ async def read(fleet: Fleet, node_class: NodeClass) -> tuple[Condition, Secret]:
 
 
 def holds_token(data: bytes, ours: Secret | None) -> bool:
-    """Ours, also as a Secret's manifest has it. Or any by itself, since our file lags a rotation."""
+    """Ours, plain or in base64. Or any token by itself, since our file lags a rotation."""
     if re.fullmatch(rb"[A-Za-z0-9]{64}", data.strip()):
         return True
     if ours is None:

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from reconciler.features.hetzner.drift import digests, userdata
+from reconciler.features.hetzner.drift import digests
 from reconciler.features.hetzner.fleet import Fleet
 from reconciler.features.hetzner.kinds.views import ROLLED_OUT, STALLED, NodeClass, Pool
 from reconciler.features.hetzner.standalone import progress
@@ -56,7 +56,7 @@ class Completion:
         """An edit of a Secret changes no generation, and the service reads it once in a poll."""
         if not (node_class.spec.user_data_secret_ref and digests.is_opted_in(node_class)):
             return True
-        read, text = await userdata.read(self._fleet, node_class)
+        read, text = await self._fleet.user_data(node_class)
         if read.holds and (recorded := digests.of_class(node_class)):
             return recorded == await self._fleet.digest(node_class, digests.fingerprint(text.value))
         # With no right to the Secret, only time can tell.

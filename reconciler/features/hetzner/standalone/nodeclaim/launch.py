@@ -13,7 +13,7 @@ from reconciler.features.hetzner.cloud import errors, offerings
 from reconciler.features.hetzner.cloud.errors import CloudError
 from reconciler.features.hetzner.cloud.offerings import Offering
 from reconciler.features.hetzner.cloud.records import Server
-from reconciler.features.hetzner.drift import digests, userdata
+from reconciler.features.hetzner.drift import digests
 from reconciler.features.hetzner.evidence.answers import labelled_servers
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.readiness import false, unknown
@@ -103,7 +103,7 @@ class Launcher:
         if not fitting:
             return false(LAUNCHED, "NoFittingType", offerings.NONE_FITS)
         fleet = self._cluster.fleet
-        condition, user_data = await userdata.read(fleet, node_class)
+        condition, user_data = await fleet.user_data(node_class)
         if not condition.holds:
             return unknown(LAUNCHED, "LaunchFailed", str(condition))
         digest = await fleet.digest(node_class, digests.fingerprint(user_data.value))

@@ -78,7 +78,7 @@ class NodeClassReconciler(Reconciler[Snapshot]):
         )
 
     async def _read_user_data(self, node_class: NodeClass) -> Condition:
-        user_data, text = await userdata.read(self._fleet, node_class)
+        user_data, text = await self._fleet.user_data(node_class)
         digest = await self._fleet.digest(node_class, digests.fingerprint(text.value))
         return classes.with_digest(user_data, digest)
 
