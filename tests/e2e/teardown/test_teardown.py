@@ -2,6 +2,7 @@
 
 import json
 
+from fakes.cluster.install import NAMESPACE
 from fakes.proxy import FaultProxy
 from fakes.waiting import eventually
 from tests.e2e.outcomes import (
@@ -37,7 +38,7 @@ from tests.e2e.teardown.builders import (
     settled,
     workload,
 )
-from tests.e2e.viewer import stored_by_viewer, viewer_token
+from tests.e2e.viewer import checker_token, stored_by_viewer, viewer_token
 
 ACCOUNT = {"ServiceAccount": ["hive-controllers"]}
 
@@ -56,11 +57,15 @@ async def test_a_move_needs_to_label_only_the_namespaces_that_it_concerns(
     service = await start_service("teardown", tmp_path, env=QUICK)
     await settled(kube, "new")
     assert await present(kube, "old", SMALL) == set()
-    assert (await service.cli("check")).code == 0
+    check, token = (
+        ("check", "--service-account", f"{NAMESPACE}/reconciler"),
+        await checker_token(kube),
+    )
+    assert (await service.cli(*check, token=token)).code == 0
 
     await service.stop()
     await kube.apply(hive_config("other"))
-    refused = await service.cli("check")
+    refused = await service.cli(*check, token=token)
     assert (refused.code, "patch" in refused.stdout, "other" in refused.stdout) == (1, True, True)
 
 
