@@ -12,7 +12,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # Not `nodes`, which needs user namespaces that hosted runners restrict.
+        # Not `nodes`, which has been run only as root and on cgroup v1.
         environment: ["lint,tests", k8s122, slow, newest, faults]
     steps:
       - uses: actions/checkout@v4
