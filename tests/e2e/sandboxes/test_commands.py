@@ -12,7 +12,7 @@ from tests.e2e.sandboxes.builders import (
     sandbox,
     template,
 )
-from tests.e2e.viewer import stored_by_viewer, viewer_token
+from tests.e2e.viewer import checker_token, stored_by_viewer, viewer_token
 
 
 async def test_exactly_what_plan_predicts_changes(plane, kube, site, start_service, tmp_path):
@@ -82,7 +82,7 @@ async def test_exactly_what_plan_predicts_changes(plane, kube, site, start_servi
     again = (await service.cli("plan", "-f", file, "-o", "json", token=token)).json()["findings"]
     assert [(f["name"], f["reason"]) for f in again] == [("any", "PoolRefUpdateRejected")]
     assert await findings(service, token=token) == {("moved", "PoolRefUpdateRejected")}
-    checked = await service.cli("check", token=token)
+    checked = await service.cli("check", token=await checker_token(kube))
     assert "batchsandboxes" in checked.stdout, checked
     assert stored_by_viewer(plane, mark) == []
 
