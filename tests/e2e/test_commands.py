@@ -13,7 +13,12 @@ from fakes.cluster.processes import process_group
 from fakes.proxy import FaultProxy
 from reconciler import __version__
 from tests.e2e.hypervisors.builders import AGGREGATES, annotate, node, synced
-from tests.e2e.viewer import stored_by_viewer, viewer_token
+from tests.e2e.viewer import (
+    checker_token,
+    let_viewer_get_config_map,
+    stored_by_viewer,
+    viewer_token,
+)
 
 DEPLOYMENT = f"{NAMESPACE}/reconciler"
 HOW = "(client-side apply; merged locally: you may not patch nodes)"
@@ -64,6 +69,7 @@ async def test_status_names_the_leader_and_narrows_to_an_object(kube, viewer, st
 
 
 async def test_status_watch_prints_each_change_until_interrupted(plane, kube, viewer):
+    await install_rights(kube, build("hypervisors"))
     env = {"KUBECONFIG": str(plane.kubeconfig(token=viewer)), "RECONCILER_HYPERVISORS": "true"}
     arguments = ("-m", "reconciler", "status", "--watch", "-o", "json")
     child = await asyncio.create_subprocess_exec(
@@ -103,8 +109,13 @@ async def test_settings_come_from_the_deployment_and_its_config_maps(kube, viewe
     )
     for shard in "ab":
         await kube.create(node(shard, {"shard": shard}))
-    laptop = await start_service(env=NO_SETTINGS, start=False)
+    laptop = await start_service("hypervisors", env=NO_SETTINGS, start=False)
 
+    checker = await checker_token(kube)
+    refused = await laptop.cli("status", "--from-deployment", DEPLOYMENT, token=checker)
+    assert (refused.code, 'configmaps "settings" is forbidden' in refused.stderr) == (2, True)
+
+    await let_viewer_get_config_map(kube, NAMESPACE, "settings")
     result = await laptop.cli("status", "--from-deployment", DEPLOYMENT, "-o", "json", token=viewer)
     assert [f["name"] for f in result.json()["features"][0]["findings"]] == ["a"]
     assert result.json()["leader"]["lease"] == DEPLOYMENT
@@ -180,10 +191,12 @@ async def test_plan_never_calls_an_error_or_missing_evidence_no_effect(
         assert (result.code, "no answer from the API server" in result.stderr) == (2, True)
 
 
-async def test_check_says_what_is_missing_and_how_to_mend_it(kube, crds, viewer, start_service):
+@pytest.mark.usefixtures("viewer")
+async def test_check_says_what_is_missing_and_how_to_mend_it(kube, crds, start_service):
     await remove_crds(kube, "hypervisor")
     await deploy(kube)
     laptop = await start_service(env=NO_SETTINGS, start=False)
+    checker = await checker_token(kube)
 
     async def check(*flags, **how):
         result = await laptop.cli("check", "-o", "json", *flags, **how)
@@ -191,7 +204,7 @@ async def test_check_says_what_is_missing_and_how_to_mend_it(kube, crds, viewer,
         assert all(each["advice"] for each in bad.values())
         return result.code, bad
 
-    code, bad = await check("--from-deployment", DEPLOYMENT, token=viewer)
+    code, bad = await check("--from-deployment", DEPLOYMENT, token=checker)
     assert (code, {subject: each["result"] for subject, each in bad.items()}) == (
         1,
         {
@@ -200,6 +213,7 @@ async def test_check_says_what_is_missing_and_how_to_mend_it(kube, crds, viewer,
             "right to nodes": "failed",
             "right to hypervisors.kvm.cloud.sap": "failed",
             "right to hypervisors.kvm.cloud.sap/status": "failed",
+            "leftover finalizers and marks of features that are off": "unknown",
         },
     )
     denied = f"ServiceAccount {DEPLOYMENT} may not get, list, watch"
@@ -207,14 +221,15 @@ async def test_check_says_what_is_missing_and_how_to_mend_it(kube, crds, viewer,
 
     await crds("hypervisor")
     await install_rights(kube, build("hypervisors"))
-    code, bad = await check("--from-deployment", DEPLOYMENT, token=viewer)
-    assert [each["message"] for each in bad.values()] == ["it is scaled to zero"]
+    code, bad = await check("--from-deployment", DEPLOYMENT, token=checker)
+    failed = [each["message"] for each in bad.values() if each["result"] == "failed"]
+    assert failed == ["it is scaled to zero"]
 
     path = "/spec/versions/0/schema/openAPIV3Schema/properties/status"
     pruning = [{"op": "add", "path": path, "value": {"type": "object"}}]
     await kube.patch("CustomResourceDefinition", "hypervisors.kvm.cloud.sap", pruning)
     on = {"RECONCILER_HYPERVISORS": "true"}
-    code, bad = await check(token=viewer, env=on)
+    code, bad = await check(token=checker, env=on)
     assert "status.internalIp" in bad["CRD hypervisors.kvm.cloud.sap"]["message"]
     assert bad["right to hypervisors.kvm.cloud.sap"]["message"] == "you may not create, patch"
 

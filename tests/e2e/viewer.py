@@ -21,17 +21,31 @@ async def viewer_token(kube, name="viewer"):
     }
     await kube.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})
     await kube.apply(binding)
-    spec = {
-        "user": f"system:serviceaccount:default:{name}",
-        "resourceAttributes": {"verb": "list", "resource": "events"},
-    }
+    await _until_allowed(kube, name, verb="list", resource="events")
+    return await kube.token(name, "default")
+
+
+async def let_viewer_get_config_map(kube, namespace, name):
+    """As docs/security.md grants one."""
+    rbac = {"apiVersion": "rbac.authorization.k8s.io/v1"}
+    rbac["metadata"] = {"name": "plan", "namespace": namespace}
+    rule = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]}
+    await kube.apply({**rbac, "kind": "Role", "rules": [{**rule, "resourceNames": [name]}]})
+    subjects = [{"kind": "ServiceAccount", "name": "viewer", "namespace": "default"}]
+    role = {"kind": "Role", "name": "plan"}
+    await kube.apply({**rbac, "kind": "RoleBinding", "roleRef": role, "subjects": subjects})
+    wanted = {"verb": "get", "resource": "configmaps", "namespace": namespace, "name": name}
+    await _until_allowed(kube, "viewer", **wanted)
+
+
+async def _until_allowed(kube, account, **attributes):
+    spec = {"user": f"system:serviceaccount:default:{account}", "resourceAttributes": attributes}
     review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec}
 
     async def allowed():
         return (await kube.create(review))["status"]["allowed"]
 
     await eventually(allowed)
-    return await kube.token(name, "default")
 
 
 async def checker_token(kube):

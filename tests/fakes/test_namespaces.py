@@ -20,7 +20,7 @@ def _namespaces():
 
 def test_a_machine_that_lacks_programs_is_told_which(monkeypatch, tmp_path):
     monkeypatch.setattr(namespaces, "PATH", str(tmp_path))
-    with pytest.raises(SystemExit, match=r"It lacks:\n  mmdebstrap .*\n  tmux "):
+    with pytest.raises(SystemExit, match=r"It lacks:\n  mmdebstrap .*\n  nft .*\n  tmux "):
         runner.main([])
 
 
