@@ -23,6 +23,8 @@ FOLDER = Path(__file__).parent / "states"
 _SERVERS = ("managedFields", "resourceVersion", "selfLink")
 _NOT_SETTABLE = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
 _TIME = re.compile(r"20\d\d-\d\d-\d\dT\d\d:\d\d:\d\dZ")
+# A uid with a generation names a spec that cannot be restored, so it stays as it is.
+_UID = re.compile(r"[-0-9a-f]{36}(?!\.\d)")
 
 
 class _StopAtMidpoint(Fault):
@@ -91,7 +93,7 @@ async def restore(run, text):
     with kube.plane.controllers_stopped():
         for saved in state["objects"]:
             body = json.dumps(saved)
-            obj = json.loads(re.sub(r"[-0-9a-f]{36}", lambda m: uids.get(m[0], m[0]), body))
+            obj = json.loads(_UID.sub(lambda m: uids.get(m[0], m[0]), body))
             uids[saved["metadata"]["uid"]] = await _restore_one(kube, obj)
 
 

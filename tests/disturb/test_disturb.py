@@ -89,6 +89,7 @@ async def test_a_state_that_a_release_left_in_mid_change_is_resumed(plane, path)
     expected, _ = await calm(plane, name)
     async with staged(plane, scenarios.ALL[name]) as run:
         await states.restore(run, path.read_text())
+        await run.scenario.resume()
         await run.add_replica()
         assert await run.conclude() == expected
         assert run.sites, "there was nothing left to do"

@@ -58,6 +58,9 @@ class Scenario:
     async def load(self, saved):
         """Called after `equip`, before the saved objects are restored."""
 
+    async def resume(self):
+        """Called once they are, before the service starts: add what a saved state lacks."""
+
 
 class World:
     def __init__(self, kube, kubelet, proxy, stack):

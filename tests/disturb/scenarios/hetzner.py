@@ -89,7 +89,7 @@ class Companion(Hetzner):
     async def equip(self):
         await super().equip()
         self.karpenter = Karpenter(self.kube, self.fleet.project, PAPERCLIP)
-        self.hold, self.restored = None, False
+        self.hold = None
         self.world.monitor(every_state(self.kube, "NodePool", self._check_gates))
 
     def _check_gates(self, pools):
@@ -130,21 +130,17 @@ class Companion(Hetzner):
         await self.fleet.edit_class(imageSelector=_NEXT)
         await self.world.keep(self.karpenter)
 
-    async def load(self, saved):
-        await super().load(saved)
-        self.restored = True
+    async def resume(self):
+        for server in self.fleet.project.servers.values():  # The saved states have no Nodes.
+            provider_id = f"hcloud://{server.id}"
+            await self.kubelet.add_node(
+                server.name, provider_id=provider_id, capacity=capacity(server)
+            )
+        await self._start_application()
+        await self.world.keep(self.karpenter)
 
     async def finish(self):
         fleet = self.fleet
-        if self.restored:  # The saved states have no Nodes.
-            self.restored = False
-            for server in fleet.project.servers.values():
-                provider_id = f"hcloud://{server.id}"
-                await self.kubelet.add_node(
-                    server.name, provider_id=provider_id, capacity=capacity(server)
-                )
-            await self._start_application()
-            await self.world.keep(self.karpenter)
         await self.world.until(lambda: at_rest(fleet, 3, lambda s: s.image == self.new.id))
         await self.world.until(self._application_is_up)
         await self.world.until(self._has_no_gate)
@@ -190,7 +186,6 @@ class Standalone(Hetzner):
 
     async def equip(self):
         await super().equip()
-        self.restored = False
         self.servers_seen, self.most_ready = set(), 0
         self.hold, self.awaited, self.phases = None, set(), {}
         self.world.monitor(every_state(self.kube, "NodeClaim", self._check_budget))
@@ -285,19 +280,25 @@ class Standalone(Hetzner):
 
     async def load(self, saved):
         await super().load(saved)
-        self.restored = True
         self.servers_seen |= self.fleet.project.servers.keys()
+
+    async def resume(self):
+        nodes = {node["metadata"]["name"] for node in await self.kube.list("Node")}
+        for name in nodes:
+            self.kubelet.serve_node(name)
+
+        async def ownerless_pods_are_gone():  # Their Deployment was not saved.
+            return not await self.kube.list("Pod", labels={"app": "web"})
+
+        await self.world.until(ownerless_pods_are_gone)
+        await self._start_application()
+        await self._give_up_bare_pods()  # As the changelog says.
+        # A server whose Node was not among the saved objects has yet to boot.
+        machines = self.fleet.machines
+        machines.nodes = {id: name for id, name in machines.nodes.items() if name in nodes}
 
     async def finish(self):
         fleet = self.fleet
-        if self.restored:  # A server whose Node was not among the saved objects has yet to boot.
-            self.restored = False
-            nodes = {node["metadata"]["name"] for node in await self.kube.list("Node")}
-            for name in nodes:
-                self.kubelet.serve_node(name)
-            await self._start_application()
-            await self._give_up_bare_pods()  # As the upgrade notes say.
-            fleet.machines.nodes = {id: n for id, n in fleet.machines.nodes.items() if n in nodes}
         await self.world.until(lambda: at_rest(fleet, 2, lambda s: s.image != fleet.image.id))
 
         async def is_rolled_out():

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from fakes.cluster.binaries import program
-from fakes.cluster.install import MANIFESTS, NAMESPACE, build
+from fakes.cluster.install import MANIFESTS, NAMESPACE, build, install_rights
 from fakes.waiting import eventually
 from tests.commands.gitops.repositories import ROOT, Repository, kustomization, path_with
 from tests.e2e.plan.conftest import inherit_owned
@@ -47,6 +47,7 @@ async def test_the_workflow_stops_harm_until_it_is_approved(
     container = deployment["spec"]["template"]["spec"]["containers"][0]
     container["env"] = [{"name": k, "value": v} for k, v in settings.items() if "HCLOUD" not in k]
     await kube.apply(deployment)
+    await install_rights(kube, build("hetzner-standalone"))
     repo, calls, exported = Repository(tmp_path / "clone"), tmp_path / "calls", tmp_path / "env"
     repository.write("bin/gh", f'#!/bin/sh\necho "$@" >> {calls}\n').chmod(0o755)
     folders = [

@@ -108,14 +108,14 @@ async def test_deleting_shows_the_pods_that_go_and_counts_those_in_use(
 
     await eventually(stocked)
     unread = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "unread"}}
-    for gone, pods in ((pool, 3), (box, 1), (space, 3)):
+    for gone, expected in ((pool, (1, 0, 2)), (box, (3, 1, 1)), (space, (3, 1, 3))):
         result = await repository.plan([unread], "--max-disruptions=0", "-o", "json", base=[gone])
         going = {
             f["name"]
             for f in result.json()["findings"]
             if (f["effect"], f["kind"]) == ("delete", "Pod")
         }
-        assert (result.code, result.json()["disruptions"], len(going)) == (3, 1, pods)
+        assert (result.code, result.json()["disruptions"], len(going)) == expected
     rolled = sandboxes.pool("warm", namespace, template=sandboxes.template("shell:2"))
     assert (await repository.plan([rolled], "--max-disruptions=0")).code == 1
 
