@@ -108,10 +108,10 @@ def _first_aggregate(hypervisor: Object) -> str:
 async def rig(
     nodes: int, *crds: str, controllers: bool = False, clusters: int = 1
 ) -> AsyncIterator[Rig]:
-    """`clusters` is how many share the machine's memory."""
+    """`clusters` is how many share the machine's memory. Half is left for etcd and the rest."""
     async with AsyncExitStack() as stack:
         plane = stack.enter_context(
-            ControlPlane(controllers=controllers, memory_share=2 / 3 / clusters)
+            ControlPlane(controllers=controllers, memory_share=1 / 2 / clusters)
         )
         kube = await stack.enter_async_context(Kube(plane))
         await create_namespace(kube, NAMESPACE)
