@@ -14,7 +14,6 @@ from reconciler.kube import errors
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import EVENTS
 from reconciler.kube.objects import JSON, Object, Ref, now, timestamp
-from reconciler.kube.rush import POLL_SECONDS, Rush
 from reconciler.telemetry import metrics
 from reconciler.telemetry.logs import log
 
@@ -92,7 +91,6 @@ class Recorder:
         self._sent: _Recent[_Occurrence, _Stored] = _Recent()
         self._said: _Recent[_Occurrence, bool] = _Recent()
         self._allowance: _Recent[str, tuple[float, float]] = _Recent()
-        self._rush = Rush()
         self._failing = False
 
     def normal(self, obj: Object, reason: str, message: str, *, once: bool = False) -> None:
@@ -113,7 +111,6 @@ class Recorder:
             return False
         if topic:
             self._said.put(topic, True)
-        self._rush.count()
         self._queue.put_nowait(_Queued(said, now(), topic))
         return True
 
@@ -128,9 +125,6 @@ class Recorder:
     async def run(self) -> None:
         while True:
             event, at, topic = await self._queue.get()
-            # An Event carries its own time, so it can wait while the queue has ample room.
-            while self._rush.is_on() and self._queue.qsize() < _QUEUE_SIZE // 2:  # noqa: ASYNC110
-                await asyncio.sleep(POLL_SECONDS)
             try:
                 await self._send(event, at, topic)
                 self._failing = False
@@ -146,7 +140,6 @@ class Recorder:
                 self._queue.task_done()
 
     async def flush(self) -> None:
-        self._rush.end()
         await self._queue.join()
 
     async def _send(self, event: _Occurrence, at: datetime, topic: _Occurrence | None) -> None:

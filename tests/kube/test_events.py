@@ -1,13 +1,10 @@
 import asyncio
-from types import SimpleNamespace
 
-import pytest
 from prometheus_client import REGISTRY
 
 from reconciler.kube.events import Recorder
 from reconciler.kube.kinds import NAMESPACES
 from reconciler.kube.objects import Key, Meta, metadata_view
-from tests.loop.virtual import clock, on_virtual_time
 from tests.wire import Map
 
 
@@ -66,26 +63,3 @@ async def test_a_failed_event_is_dropped_and_the_next_is_sent(wire):
     await wire.ctx.events.flush()
     stored = await wire.kube.list("Event", wire.namespace)
     assert [each["involvedObject"]["name"] for each in stored] == ["b"]
-
-
-@pytest.mark.parametrize(
-    ("rate", "seconds", "flush", "longest"),
-    [(10, 20, False, 0), (50, 2, False, 2.2), (50, 2, True, 1.6), (50, 60, False, 10.6)],
-)
-@on_virtual_time
-async def test_an_event_waits_only_in_a_rush_and_none_is_lost_for_it(rate, seconds, flush, longest):
-    due, waits = {}, []
-
-    async def create(view, body):
-        waits.append(clock() - due.pop(body["involvedObject"]["name"]))
-
-    events = Recorder(SimpleNamespace(create=create))
-    sender = asyncio.create_task(events.run())
-    for name in map(str, range(rate * seconds)):
-        due[name] = clock()
-        events.normal(Map(Meta(name, "default", uid=name)), "Fine", "")
-        await asyncio.sleep(1 / rate)
-    await (events.flush() if flush else asyncio.sleep(1))
-    sender.cancel()
-    assert due == {}
-    assert max(waits) == pytest.approx(longest, abs=0.2)
