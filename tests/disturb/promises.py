@@ -1,6 +1,7 @@
 """Runs `status` ahead of each of the service's writes, and compares the two."""
 
 import asyncio
+import contextvars
 import fnmatch
 import time
 
@@ -12,6 +13,7 @@ from tests.disturb.run import Fault, site_of
 # Only the leader can reach a pod's task executor, so `status` cannot know that one has answered.
 # It must then show the sandbox's write as waiting for just that.
 _AWAITING_AN_EXECUTOR = ("TaskNotAccepted", "TaskStarting", "Deleting")
+_IS_THE_USER = contextvars.ContextVar("is_the_user", default=False)
 
 
 def _target(request):
@@ -45,6 +47,21 @@ class Promises(Fault):
         self._kubeconfig = str(run.world.kube.plane.kubeconfig())
         writes = run.proxy.on(lambda request: site_of(request) and "dryRun" not in request.query)
         writes.before_write(self._before_write, times=None)
+        self._send, run.world.kube.request = run.world.kube.request, self._request
+
+    def act_as_the_user(self):
+        """Have this task's edits land between the service's writes. The fakes share its client."""
+        _IS_THE_USER.set(True)
+
+    async def _request(self, method, *arguments, **options):
+        if method == "GET" or not _IS_THE_USER.get():
+            return await self._send(method, *arguments, **options)
+        async with self.between_writes:
+            # A write may be decided and on its way, and `status` would not show it after the edit.
+            owed = set(self.owed)
+            await self.ask_status()
+            self.owed = owed  # The edit may rightly call it off.
+            return await self._send(method, *arguments, **options)
 
     async def ask_status(self):
         """Returns what is `pending` now."""

@@ -85,6 +85,7 @@ async def play(plane, name, to_pause=None, mutation=None):
             run.world.monitor(objects.follow(kind))
 
         async def change():
+            promises.act_as_the_user()
             await scenario.change()
             await scenario.finish()
 
