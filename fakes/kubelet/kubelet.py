@@ -143,7 +143,10 @@ class Kubelet:
         self._wake(name)
 
     async def remove_node(self, name: str) -> None:
-        """Delete a Node, and its pods as the pod garbage collector would."""
+        """Lose a Node: it goes NotReady, so that no pod is bound to it, and then it and its pods
+        are deleted, as the cloud controller manager and the pod garbage collector would."""
+        with tolerating(404):
+            await self.set_ready(name, False)
         self._heartbeats.pop(name, None)
         await self._kube.delete("Node", name)
         for pod in await self._kube.list("Pod", fields={"spec.nodeName": name}):

@@ -67,8 +67,6 @@ async def test_a_lost_database_node_comes_back_where_its_volume_is(fleet, start,
     for kind in fleet.project.server_types.values():
         kind.sold_out.add("fsn1")
     await start("standalone", SOLD_OUT_PERIOD="3s")
-    # Its kubelet falls silent first. A Node that stays Ready would be given the pod again.
-    await fleet.kubelet.set_ready(lost.name, False)
     del fleet.project.servers[lost.id]
     await reaches(kube, *POOL, "RolledOut", "InsufficientCapacity")
     await polls(fleet, 4)
