@@ -222,8 +222,11 @@ async def test_check_says_what_is_missing_and_how_to_mend_it(kube, crds, start_s
     await crds("hypervisor")
     await install_rights(kube, build("hypervisors"))
     code, bad = await check("--from-deployment", DEPLOYMENT, token=checker)
-    failed = [each["message"] for each in bad.values() if each["result"] == "failed"]
-    assert failed == ["it is scaled to zero"]
+    assert {subject: each["result"] for subject, each in bad.items()} == {
+        f"pods of Deployment {DEPLOYMENT}": "failed",
+        "leftover finalizers and marks of features that are off": "unknown",
+    }
+    assert bad[f"pods of Deployment {DEPLOYMENT}"]["message"] == "it is scaled to zero"
 
     path = "/spec/versions/0/schema/openAPIV3Schema/properties/status"
     pruning = [{"op": "add", "path": path, "value": {"type": "object"}}]
