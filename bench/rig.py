@@ -108,11 +108,8 @@ def _first_aggregate(hypervisor: Object) -> str:
 async def rig(
     nodes: int, *crds: str, controllers: bool = False, clusters: int = 1
 ) -> AsyncIterator[Rig]:
-    """`clusters` is how many share the machine's memory. Half is left for etcd and the rest."""
     async with AsyncExitStack() as stack:
-        plane = stack.enter_context(
-            ControlPlane(controllers=controllers, memory_share=1 / 2 / clusters)
-        )
+        plane = stack.enter_context(ControlPlane(controllers=controllers, clusters=clusters))
         kube = await stack.enter_async_context(Kube(plane))
         await create_namespace(kube, NAMESPACE)
         await install_crds(kube, *crds)

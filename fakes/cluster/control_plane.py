@@ -51,12 +51,13 @@ class ControlPlane:
         *,
         controllers: bool = True,
         apiserver_flags: Sequence[str] = (),
-        memory_share: float = 2 / 3,
+        clusters: int = 1,
     ) -> None:
+        """`clusters` is how many share the machine's memory. Half is left for etcd and the rest."""
         self.version = version or kube_version()
         self.controllers = controllers
         self.apiserver_flags = list(apiserver_flags)
-        self._memory = int(memory_share * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        self._memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 // clusters
         self.tokens = {
             user: secrets.token_hex(16)
             for user in (ADMIN_USER, audit.HARNESS_USER, audit.CONTROLLERS_USER)
