@@ -10,7 +10,7 @@ from bench.sandboxes import delivered, refill, sandbox, warm_pool
 from fakes.cluster.kube import Kube
 from fakes.kubelet import Kubelet
 
-_FIGURES = ("median (ms)", "99th percentile (ms)")
+_FIGURES = ("median (ms)", "99th percentile (ms)", "marked by the last delivery (%)")
 
 
 async def _measure(kube: Kube, namespace: str, count: int, rate: int) -> list[float]:
@@ -39,7 +39,11 @@ async def run(rates: tuple[int, ...], count: int, rounds: int, against: str | No
                 await service.restart()
                 await refill(kube, namespace, count)
                 await quiet(service)
-                results[name].append(await _measure(kube, namespace, count, rate))
+                since = kube.plane.audit.mark()
+                waits = await _measure(kube, namespace, count, rate)
+                writes = kube.plane.audit.since(since, user=service.user, writes=True)
+                marked = sum(each.resource == "pods" for each in writes)
+                results[name].append([*waits, 100 * marked / count])
                 await refill(kube, namespace, count)  # 0.2.0 would not take the marks off.
                 service.kill()
             compare([f"{rate} a second: {figure}" for figure in _FIGURES], results)

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from itertools import islice
 
@@ -10,7 +10,7 @@ from reconciler.features.sandboxes.allocation import record
 from reconciler.features.sandboxes.allocation.ledger import Ledger
 from reconciler.features.sandboxes.allocation.stock import PodState
 from reconciler.features.sandboxes.sandbox import decisions, pause
-from reconciler.features.sandboxes.sandbox.batching import MarkBatcher
+from reconciler.features.sandboxes.sandbox.mark_queue import MarkQueue
 from reconciler.features.sandboxes.sandbox.observe import observe
 from reconciler.features.sandboxes.sandbox.snapshot import Snapshot
 from reconciler.features.sandboxes.sandbox.steps import (
@@ -73,7 +73,7 @@ class SandboxReconciler(Reconciler[Snapshot]):
         self._ledger = stores.ledger
         self._executors = executors
         self._wake_pod = wake_pod
-        self._marks = MarkBatcher(wake_pod)
+        self._marks = MarkQueue(wake_pod)
         self._arrived: dict[Key, datetime] = {}
         """When the watch brought each sandbox that has no endpoint yet. Its own time is coarser."""
         self._status = StatusWriter(ctx.api, stores.settings.condition_retry)
@@ -136,7 +136,9 @@ class SandboxReconciler(Reconciler[Snapshot]):
             for served in self._ledger.offer(sandbox.sibling(self._ledger.binding(sandbox).pool)):
                 if served != key:
                     self.controller.wake(served)
-        yield
+        delivers = sandbox and self._ledger.granted(sandbox)
+        with self._marks.delivery(key) if delivers else nullcontext():
+            yield
 
     async def observe(self, key: Key) -> Snapshot | None:
         sandboxes = self._stores.sandboxes
@@ -221,7 +223,6 @@ class SandboxReconciler(Reconciler[Snapshot]):
         reporting.record_creates(events, sandbox, applied)
         for step in applied.done:
             if isinstance(step, Allocate):
-                self._marks.delivered()
                 metrics.PODS.labels("allocated").inc(len(step.pods))
                 message = f"Gave {some(step.pods)} to {sandbox.name}"
                 events.normal(step.pool, "AllocationSucceeded", message)
@@ -236,7 +237,7 @@ class SandboxReconciler(Reconciler[Snapshot]):
         sandbox, ledger = snapshot.sandbox, self._ledger
         for pod in snapshot.pods:
             if not marks.is_marked_for(pod, sandbox) if pod.pooled else marks.lacking(pod):
-                self._marks.mark(pod.key)
+                self._marks.add(pod.key)
         for key in map(sandbox.sibling, snapshot.returning):
             if (returned := ledger.pool_pod(key)) and not ledger.pool_of(returned):
                 self._wake_pod(key)
