@@ -1,4 +1,4 @@
-"""Memory with every feature on: beside no foreign pods, a tenth of them, all, and their churn."""
+"""Memory with every feature on: beside foreign pods, through their churn, and in a removal."""
 
 import itertools
 import time
@@ -8,9 +8,11 @@ from bench.rig import MIB, Rig, cpu, quiet, rig, table
 from fakes import everything
 from fakes.cluster.fleet import AGGREGATES, heartbeat, in_parallel, node_name, unrelated_pod
 from fakes.cluster.install import create_namespace
-from fakes.cluster.service import Service
-from fakes.hetzner import FakeHetzner
+from fakes.cluster.service import Environment, Service
+from fakes.hetzner.fleet import Fleet
+from fakes.kubelet import Kubelet
 from fakes.proxy import FaultProxy, Request
+from fakes.waiting import eventually
 
 _NAMESPACE = "unrelated"
 _SAMPLES = 10
@@ -47,10 +49,54 @@ async def _come_to_rest(service: Service) -> None:
     print(f"At rest: {at_rest:.0f} MiB. Peak: {peak:.0f} MiB.", flush=True)
 
 
+async def _start_behind_timeouts(fleet: Rig, env: Environment) -> None:
+    print("Again, behind a proxy that times out every list with a selector:", flush=True)
+    async with FaultProxy(fleet.kube.plane) as proxy:
+        timeouts = proxy.on(_searches).answer(504, times=None)
+        service = await prepared(fleet.services, *everything.COMPONENTS, env=env, server=proxy.url)
+        await _come_to_rest(service)
+        service.kill()
+        print(f"{timeouts.fired} lists timed out. And without the proxy again:")
+
+
+async def _add_pool(hetzner: Fleet) -> None:
+    """One Hetzner node, with a pod that is too large for any other."""
+    await hetzner.add_class()
+    await hetzner.add_pool(replicas=1)
+    async with hetzner.kubelet:  # Only for this, since it would hold every pod.
+        server = await hetzner.add_inherited("ours")
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "web"}
+    metadata = {"name": "web", "namespace": _NAMESPACE}
+    container = {"name": "web", "image": "web", "resources": {"requests": {"cpu": "100"}}}
+    pod = {
+        "metadata": metadata | {"ownerReferences": [owner | {"controller": True}]},
+        "spec": {"containers": [container]},
+    }
+    await hetzner.kube.create({"apiVersion": "v1", "kind": "Pod"} | pod)
+    binding = {"metadata": metadata, "target": {"name": server.name}}
+    await hetzner.kube.request("POST", f"/api/v1/namespaces/{_NAMESPACE}/pods/web/binding", binding)
+
+
+async def _scale_down(hetzner: Fleet, service: Service) -> None:
+    async def held() -> bool:
+        conditions = (await hetzner.kube.get("NodePool", "workers"))["status"]["conditions"]
+        return any(each["reason"] == "WouldStrandPods" for each in conditions)
+
+    started = time.perf_counter()
+    await hetzner.edit_pool(replicas=0)
+    await eventually(held, 3600)
+    seconds, peak = time.perf_counter() - started, service.rss(peak=True) / MIB
+    print(f"A removal is decided after {seconds:.1f} s. Peak: {peak:.0f} MiB.", flush=True)
+
+
 async def run(nodes: int, pods: int, churn: float, slow_lists: bool) -> None:
-    async with rig(nodes, *everything.CRDS) as fleet, FakeHetzner() as hetzner:
+    async with (
+        rig(nodes, *everything.CRDS) as fleet,
+        Fleet(fleet.kube, Kubelet(fleet.kube)) as hetzner,
+    ):
         await create_namespace(fleet.kube, _NAMESPACE)
-        env = everything.environment(hetzner)
+        await _add_pool(hetzner)
+        env = everything.environment(hetzner.api)
         service = await prepared(fleet.services, *everything.COMPONENTS, env=env)
         await _come_to_rest(service)  # It makes the Hypervisors, so later starts are alike.
         for numbers in (range(pods // 10), range(pods // 10, pods)):
@@ -72,14 +118,8 @@ async def run(nodes: int, pods: int, churn: float, slow_lists: bool) -> None:
             rows.append((seconds, batch[-1] + 1, f"{service.rss() / MIB:.1f}", f"{used:.0%}"))
         table(("Seconds of churn", "Pods replaced", "Memory (MiB)", "CPU"), rows)
         print(f"\nPeak: {service.rss(peak=True) / MIB:.0f} MiB.")
-        service.kill()
-        if not slow_lists:
-            return
-
-        print("Again, behind a proxy that times out every list with a selector:", flush=True)
-        async with FaultProxy(fleet.kube.plane) as proxy:
-            timeouts = proxy.on(_searches).answer(504, times=None)
-            await _come_to_rest(
-                await prepared(fleet.services, *everything.COMPONENTS, env=env, server=proxy.url)
-            )
-            print(f"{timeouts.fired} lists timed out.")
+        if slow_lists:
+            service.kill()
+            await _start_behind_timeouts(fleet, env)
+            await _come_to_rest(service)
+        await _scale_down(hetzner, service)
