@@ -6,6 +6,7 @@ import sys
 
 from fakes.cluster.install import MANIFESTS, NAMESPACE, create_namespace, install_crds
 from fakes.cluster.kube import Kube
+from fakes.cluster.processes import StartError
 from fakes.cluster.service import Services
 from fakes.cluster.wipe import wipe
 from fakes.kubelet import Kubelet
@@ -122,7 +123,7 @@ class Run:
         async def a_leader_is_idle():
             for replica in self.replicas:
                 if replica.running and await replica.metric("leader_election_master_status"):
-                    with contextlib.suppress(RuntimeError):  # It was killed meanwhile.
+                    with contextlib.suppress(StartError):  # It was killed meanwhile.
                         await replica.idle(timeout=1)
                         return True
             return False
