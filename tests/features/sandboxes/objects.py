@@ -93,7 +93,7 @@ class _Unconnected(Context):
         )
 
 
-def wired(api, *objects):
+def wired(api, *objects, wake_pod=_ignore):
     """The stores, with these objects in them, and the controllers by kind."""
     events = SimpleNamespace(normal=_ignore, warning=_ignore, record=_ignore)
     ctx = _Unconnected(api, events, None, read(ServiceSettings, {}), "x", serving=True)
@@ -103,7 +103,7 @@ def wired(api, *objects):
         next(each for each in ctx.stores if each.view is type(obj)).put(obj.key, obj)
     executors = Executors(stores.settings, _ignore, _ignore)
     return stores, {
-        "BatchSandbox": SandboxReconciler(ctx, stores, executors, _ignore),
+        "BatchSandbox": SandboxReconciler(ctx, stores, executors, wake_pod),
         "Pool": PoolReconciler(ctx, stores, _ignore, _ignore, _ignore),
         "SandboxSnapshot": SnapshotReconciler(ctx, stores),
         "Pod": PodReconciler(ctx, stores),

@@ -3,6 +3,8 @@ import asyncio
 import pytest
 
 from reconciler.features.sandboxes.sandbox.mark_queue import MarkQueue
+from reconciler.kube.objects import Key
+from tests.features.sandboxes.objects import pod, pool, sandbox, wired
 from tests.loop.virtual import clock, on_virtual_time
 
 
@@ -25,7 +27,7 @@ class Marks:
         self.queue.add(pod)
 
     async def _deliver(self, number, takes):
-        with self.queue.delivery(number):
+        with self.queue.delivery(Key("app", str(number))):
             self._under_way += 1
             await asyncio.sleep(takes)
             self._under_way -= 1
@@ -63,21 +65,49 @@ async def test_with_no_gap_each_mark_goes_after_15_seconds():
 @on_virtual_time
 async def test_a_stalled_delivery_holds_marks_back_for_a_second_only():
     marks = Marks()
-    with marks.queue.delivery("stalled"):
+    with marks.queue.delivery(Key("app-2", "stalled")):
         await marks.play(10, 20, 0.03)
     assert max(marks.waits) == pytest.approx(1, abs=0.1)
     assert max(marks.waits[20:]) < 0.02
 
 
 @on_virtual_time
+async def test_a_tenant_whose_deliveries_keep_stalling_holds_back_no_marks():
+    marks = Marks()
+
+    async def hang(number):
+        await asyncio.sleep(number / 2)
+        with marks.queue.delivery(Key("hung", str(number))):
+            await asyncio.sleep(10)
+
+    await asyncio.gather(marks.play(10, 20, 0.03), *map(hang, range(40)))
+    assert marks.during_a_delivery == 0
+    assert max(marks.waits[20:]) < 0.02
+
+
+@on_virtual_time
 async def test_a_large_sandboxs_marks_give_way_to_the_next_delivery():
     marks = Marks()
-    for pod in range(1000):
-        marks.add(pod)
+    for number in range(1000):
+        marks.add(number)
     await asyncio.sleep(0.505)
-    with marks.queue.delivery("next"):
+    with marks.queue.delivery(Key("app", "next")):
         before = len(marks.waits)
         await asyncio.sleep(0.5)
         assert 100 < before == len(marks.waits) < 300
     await asyncio.sleep(2.1)
     assert len(marks.waits) == 1000
+
+
+@pytest.mark.parametrize(("warm", "held_back"), [([pod()], True), ([], False)])
+@on_virtual_time
+async def test_only_a_pass_that_delivers_a_pod_holds_marks_back(warm, held_back):
+    woken = []
+    _, controllers = wired(None, pool(), *warm, sandbox(), wake_pod=woken.append)
+    sandboxes = controllers["BatchSandbox"]
+    with sandboxes.reserve(sandbox().key):
+        sandboxes._marks.add("earlier")
+        await asyncio.sleep(0.5)
+        assert woken == ([] if held_back else ["earlier"])
+    await asyncio.sleep(0.02)
+    assert woken == ["earlier"]

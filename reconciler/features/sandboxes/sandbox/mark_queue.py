@@ -1,7 +1,6 @@
 """Sends marks in the gaps between deliveries, which would otherwise queue behind them."""
 
 import asyncio
-import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,14 +11,15 @@ _TICK_SECONDS = 0.01
 _MOST_PER_TICK = 4
 _LONGEST_WAIT_SECONDS = 15
 _STALLED_SECONDS = 1
-"""A delivery that takes longer waits for something else, such as one tenant's webhook."""
+"""A delivery that takes longer waits for something else, such as one tenant's webhook. So do the
+others in its namespace, however recently they began."""
 
 
 class MarkQueue:
     def __init__(self, wake: Callable[[Key], None]) -> None:
         self._wake = wake
         self._began: dict[Key, float] = {}
-        """The deliveries under way, by sandbox, the latest last."""
+        """The deliveries under way, by sandbox."""
         self._deadlines: OrderedDict[Key, float] = OrderedDict()
         """The marks that wait, by pod, the oldest first."""
         self._ticking = False
@@ -44,8 +44,9 @@ class MarkQueue:
             return
         loop = asyncio.get_running_loop()
         clock = loop.time()
-        latest = next(reversed(self._began.values()), -math.inf)
-        quiet_ticks = 0 if clock - latest < _STALLED_SECONDS else quiet_ticks + 1
+        stalled = {k.namespace for k, at in self._began.items() if clock - at >= _STALLED_SECONDS}
+        busy = any(sandbox.namespace not in stalled for sandbox in self._began)
+        quiet_ticks = 0 if busy else quiet_ticks + 1
         # Few at first, since the gap may be about to end.
         room = min(quiet_ticks, _MOST_PER_TICK)
         while self._deadlines and (room > 0 or next(iter(self._deadlines.values())) <= clock):
