@@ -58,7 +58,7 @@ def _one_pass(
     volumes = [_volume(pod.name, zones[pod.spec.node_name]) for pod in mounting]
     daemon_sets = [views.DaemonSet(Meta(f"daemon-{n}", uid=str(n))) for n in range(5)]
     began = time.process_time()
-    fit = Fit(nodes[due:], nodes[:due], pods, daemon_sets, Storage(claims, volumes))
+    fit = Fit(nodes[due:], nodes[:due], pods, daemon_sets, Storage(claims, volumes), {})
     set_up = time.process_time() - began
     checks, held = [], 0
     for old in nodes[:due]:

@@ -169,13 +169,19 @@ class Client:
         return ()
 
     async def scan(
-        self, scope: Scope, convert: Callable[[msgspec.Raw], T | None]
+        self,
+        scope: Scope,
+        convert: Callable[[msgspec.Raw], T | None],
+        begin: Callable[[], None] = lambda: None,
     ) -> tuple[Sequence[T], str]:
-        """Every page, converted as it arrives, and the version to watch from."""
+        """Every page, converted as it arrives, and the version to watch from.
+
+        It may have to start over, so it calls `begin` before each first page.
+        """
         clock = asyncio.get_running_loop().time
         started = clock()
         try:
-            return await self._scan_selected(scope, convert)
+            return await self._scan_selected(scope, convert, begin)
         except (errors.ApiError, errors.Unreachable) as error:
             plain = all(field.path in _PLAIN_FIELDS for field in scope.fields)
             if not (scope.searches and plain and _timed_out(error, clock() - started)):
@@ -183,6 +189,7 @@ class Client:
             log.info("a list timed out; selecting from unfiltered pages", resource=str(scope))
             # The right to list may be for one name only, and the timeout is then what to report.
             with suppress(errors.Forbidden):
+                begin()
                 return await self._scan_unselected(scope, convert)
             raise
 
@@ -197,12 +204,14 @@ class Client:
         )
 
     async def _scan_selected(
-        self, scope: Scope, convert: Callable[[msgspec.Raw], T | None]
+        self, scope: Scope, convert: Callable[[msgspec.Raw], T | None], begin: Callable[[], None]
     ) -> tuple[Sequence[T], str]:
         for _ in range(2):
             with suppress(errors.Expired):
+                begin()
                 return await self._scan(scope, convert, _PAGE_SIZE)
         # Compaction outruns the pages, so take everything in one.
+        begin()
         return await self._scan(scope, convert, "")
 
     async def _scan(

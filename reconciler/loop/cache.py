@@ -52,7 +52,13 @@ class Cache:
     async def load(self) -> None:
         """List once. The stores change only after the last page."""
         read_earlier = set(self._ahead.items())
-        found, version = await self._api.scan(self._scope, self._decode_kept)
+        overflows = [store.overflow for store in self.stores if store.overflow]
+
+        def begin() -> None:
+            for each in overflows:
+                each.list_begins()
+
+        found, version = await self._api.scan(self._scope, self._decode_kept, begin)
         self._ahead = dict(self._ahead.items() - read_earlier)
         if not version:
             raise errors.Failure("the list has no resourceVersion to watch from")
@@ -61,6 +67,8 @@ class Cache:
         for place, store in enumerate(self.stores):
             items = {key: kept[place] for key, _, kept in found if kept[place] is not None}
             store.replace(items, self._scope.namespace, first=first, spare=self._ahead)
+        for each in overflows:
+            each.list_ends()
 
     def advance(self, version: str) -> None:
         """Nothing else in scope has changed up to `version`."""
@@ -73,7 +81,7 @@ class Cache:
 
     def apply(self, raw: msgspec.Raw, *, deleted: bool) -> Key:
         """Take in a watch event's object, and return its key."""
-        key, version, items = self._decode(raw)
+        key, version, items = self._decode(raw, streamed=True, deleted=deleted)
         if not (self._ahead and reached(self._ahead.get(key, ""), version)):
             self._ahead.pop(key, None)
             self._put(key, None if deleted else items)
@@ -99,16 +107,21 @@ class Cache:
         if self.covers(key):
             self._put(key, self._decode(body).items if body and self._scope.selects(body) else None)
 
-    def _decode(self, raw: bytes | msgspec.Raw) -> _Decoded:
+    def _decode(
+        self, raw: bytes | msgspec.Raw, *, streamed: bool = False, deleted: bool = False
+    ) -> _Decoded:
+        """`streamed`: it comes from the scope's list or watch, and so in order."""
         items = []
         for store in self.stores:
             item = store.decode(raw)
             meta: Meta = item.object.metadata if isinstance(item, Broken) else item.metadata
             items.append(store.admit(item))
+            if streamed:
+                store.pass_on(item, refused=items[-1] is None and not deleted)
         return _Decoded(Key(meta.namespace, meta.name), meta.resource_version, items)
 
     def _decode_kept(self, raw: msgspec.Raw) -> _Decoded | None:
-        decoded = self._decode(raw)
+        decoded = self._decode(raw, streamed=True)
         return decoded if any(item is not None for item in decoded.items) else None
 
     def _put(self, key: Key, items: list[Any] | None) -> None:

@@ -13,6 +13,7 @@ from reconciler.loop.prerequisites import first_blocker
 from reconciler.telemetry.logs import log
 
 H = TypeVar("H", bound=Hashable)
+_Taken = TypeVar("_Taken", bound=Object, contravariant=True)
 
 
 class Broken(NamedTuple):
@@ -52,6 +53,23 @@ class Source(Protocol):
     async def refresh(self, key: Key) -> None: ...
 
     def reload(self) -> asyncio.Future[None]: ...
+
+
+class Overflow(Protocol[_Taken]):
+    """Takes the objects that a store's `keep` refuses, for a feature that keeps less of them.
+
+    It follows the lists and the watch of a single scope, and sees no live read.
+    """
+
+    def list_begins(self) -> None:
+        """What is put from now on will replace all that was. A list that fails begins again."""
+
+    def list_ends(self) -> None: ...
+
+    def put(self, obj: _Taken, /) -> None: ...
+
+    def discard(self, obj: _Taken, /) -> None:
+        """It is gone, or the store has it."""
 
 
 class Index(Generic[H, V]):
@@ -106,6 +124,7 @@ class Store(Generic[V]):
         self.essential = essential
         self.after = after
         self.sources: list[Source] = []
+        self.overflow: Overflow[V] | None = None
         self.broken: dict[Key, Broken] = {}
         self._decode: Callable[[bytes | msgspec.Raw], V] = decoder(view).decode
         self._keep = keep
@@ -200,6 +219,14 @@ class Store(Generic[V]):
             return item if self._trim is None else self._trim(item)
         except Exception as error:
             return Broken(item, repr(error))
+
+    def pass_on(self, item: V | Broken, *, refused: bool) -> None:
+        if self.overflow is None or isinstance(item, Broken):
+            return
+        try:
+            (self.overflow.put if refused else self.overflow.discard)(item)
+        except Exception:
+            log.exception("cannot read an object", object=str(item.ref))
 
     def peek(self, key: Key) -> Object | None:
         broken = self.broken.get(key)

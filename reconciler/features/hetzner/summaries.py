@@ -109,7 +109,7 @@ def _pods(cluster: Cluster, changes: Iterable[NodeChange]) -> Iterator[Pod]:
 def _interrupted(cluster: Cluster, changes: Iterable[NodeChange]) -> Iterator[str]:
     for pod in filter(workloads.is_up, _pods(cluster, changes)):
         if workload := workloads.of(pod):
-            up = filter(workloads.is_up, cluster.pods.by_workload[workload.uid])
+            up = filter(workloads.is_up, cluster.pods.of_workload(workload.uid))
             if all(each.spec.node_name == pod.spec.node_name for each in up):
                 yield str(workload)
 

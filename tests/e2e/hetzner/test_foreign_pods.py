@@ -1,6 +1,7 @@
 """Pods on nodes that are not Hetzner's are kept only while a removal needs them."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,6 +9,7 @@ from fakes.waiting import eventually
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.views import Node
 from reconciler.features.hetzner.removal.pods import Pods
+from reconciler.kube import client
 from reconciler.kube.objects import Key
 from tests.e2e.hetzner.builders import cloud_writes, filling, pod, reaches
 from tests.e2e.hetzner.test_health_gates import POOL, up
@@ -40,6 +42,16 @@ def kept(pods, wire):
     return {each.name for each in pods.store if each.namespace == wire.namespace}
 
 
+def outlined(pods, wire):
+    """The node of each."""
+    found = pods.foreign().items()
+    return [node for node, on in found for each in on if each.namespace == wire.namespace]
+
+
+def path(wire):
+    return f"/api/v1/namespaces/{wire.namespace}/pods"
+
+
 async def test_only_a_pod_on_a_node_known_to_be_foreign_is_left_out(pods, wire):
     assert kept(pods, wire) == {"ours", "joining", "unheard-of"}
 
@@ -47,16 +59,59 @@ async def test_only_a_pod_on_a_node_known_to_be_foreign_is_left_out(pods, wire):
 async def test_all_are_kept_until_the_last_pool_has_let_go(pods, wire, kube, namespace):
     lists = wire.proxy.on(resource="pods", list=True)
     await asyncio.gather(pods.need_all(WORKERS), pods.need_all(BATCH))
-    assert "metal" in kept(pods, wire)
+    assert outlined(pods, wire) == ["metal"]
     pods.release(BATCH)
     await kube.create(pod(namespace, "later", "metal"))
-    await eventually(lambda: "later" in kept(pods, wire))
+    await eventually(lambda: outlined(pods, wire) == ["metal", "metal"])
+    await kube.request("DELETE", f"{path(wire)}/metal", {"gracePeriodSeconds": 0})
+    await eventually(lambda: outlined(pods, wire) == ["metal"])
     await pods.need_all(WORKERS)
     assert len(lists.requests) == 2  # The first, and one for both pools.
+    assert kept(pods, wire) == {"ours", "joining", "unheard-of"}
 
     pods.release(WORKERS)
-    await pods.store.reload()
-    assert kept(pods, wire) == {"ours", "joining", "unheard-of"}
+    assert pods.foreign() == {}
+    await pods.need_all(WORKERS)
+    assert outlined(pods, wire) == ["metal"]
+
+
+async def test_a_list_that_starts_over_forgets_its_first_try(pods, wire, kube, monkeypatch):
+    monkeypatch.setattr(client, "_PAGE_SIZE", "1")
+    await kube.create(pod(wire.namespace, "a-first", "metal"))
+    await pods.need_all(WORKERS)
+    second_page = wire.proxy.on(resource="pods", continued=True)
+    held, _ = second_page.hold(), second_page.answer(410)
+    listed = pods.store.reload()
+    await held.wait()
+    await kube.request("DELETE", f"{path(wire)}/a-first", {"gracePeriodSeconds": 0})
+    assert outlined(pods, wire) == ["metal", "metal"]  # A list counts only once it is whole.
+    held.release()
+    await listed
+    assert outlined(pods, wire) == ["metal"]
+
+
+async def test_a_pod_is_counted_once_whatever_becomes_of_its_node(pods, wire, kube):
+    async def touch(name):
+        await kube.patch("Pod", name, {"metadata": {"labels": {"seen": "again"}}}, wire.namespace)
+
+    await pods.need_all(WORKERS)
+    await kube.patch("Node", "metal", {"spec": {"providerID": "hcloud://2"}})
+    await kube.patch("Node", "joining", {"spec": {"taints": None}})
+    others = pods.store.after
+    await eventually(lambda: not others.get(Key("", "joining")).spec.taints)
+    await touch("metal")
+    await touch("joining")
+    await eventually(lambda: outlined(pods, wire) == ["joining"])
+    assert kept(pods, wire) == {"ours", "metal", "unheard-of"}
+
+
+async def test_a_foreign_pods_change_wakes_the_pool_that_waits_for_it(pods, wire, kube):
+    woken = []
+    follower = SimpleNamespace(watch=lambda *_: None, wake=woken.append)
+    pods.follow(follower, lambda outline: [BATCH] if outline.labels.get("app") == "x" else [])
+    await pods.need_all(WORKERS)
+    await kube.patch("Pod", "metal", {"metadata": {"labels": {"app": "x"}}}, wire.namespace)
+    await eventually(lambda: woken == [WORKERS, BATCH])  # By the list, and by the change.
 
 
 async def test_a_foreign_node_that_becomes_ours_does_not_look_empty(pods, wire, kube):

@@ -37,7 +37,7 @@ class MarkReconciler(Reconciler[Snapshot]):
         watch(fleet.claims, lambda claim: {claim.pool_key, *self._rolling})
         watch(fleet.classes, lambda c: [p.key for p in fleet.pools if p.class_key == c.key])
         watch(cluster.nodes, lambda node: [claim.pool_key for claim in cluster.claims_of(node)])
-        watch(cluster.pods.store, self._rolling_under)
+        cluster.pods.follow(self.controller, self._rolling_under)
         watch(cluster.pdbs, lambda _: list(self._rolling))
         watch(self._gatherer.maps, lambda _: list(self._rolling))
         self.controller.needs(cluster.other_nodes)

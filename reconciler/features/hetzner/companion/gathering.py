@@ -95,8 +95,8 @@ class Gatherer:
         # A gate is opened before the mark, so the workloads of each node that is due count too.
         due = (member for member in snapshot.alive if snapshot.due(member))
         uids = {each.uid async for member in in_turns(due) for _, each in member.workload_pods}
-        pods_of = self._cluster.pods.by_workload
-        replicas = {uid: Replicas(pods=pods_of[uid]) async for uid in in_turns(uids)}
+        pods_of = self._cluster.pods.of_workload
+        replicas = {uid: Replicas(pods=pods_of(uid)) async for uid in in_turns(uids)}
         return attrs.evolve(
             snapshot, surroundings=found.surroundings, replicas={**replicas, **found.replicas}
         )

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Annotated
 
 from msgspec import Meta, field
@@ -246,3 +247,21 @@ def trim_node(node: Node) -> Node:
         annotations=only(node.annotations, _NODE_ANNOTATIONS),
         owner_references=(),
     )
+
+
+def trim_foreign_node(node: Node) -> Node:
+    """It matters only as a place for pods. Nodes of one size share their status."""
+    status = _foreign_status(node.ready, tuple(node.status.allocatable.items()))
+    return with_metadata(
+        Node(node.metadata, replace(node.spec, provider_id=""), status),
+        creation_timestamp=None,
+        labels=interned(node.labels),
+        annotations={},
+        finalizers=(),
+        owner_references=(),
+    )
+
+
+@lru_cache(maxsize=4096)
+def _foreign_status(ready: bool, allocatable: tuple[tuple[str, str | int], ...]) -> NodeStatus:
+    return NodeStatus((NodeCondition(READY, str(ready)),), allocatable=interned(dict(allocatable)))

@@ -23,11 +23,11 @@ class Cluster:
             keep=lambda node: node.spec.provider_id.startswith(keys.PROVIDER),
             trim=views.trim_node,
         )
-        # They share the watch, and matter only as places for pods.
+        # They share the watch.
         self.other_nodes = ctx.watch(
             Node,
             keep=lambda node: not node.spec.provider_id.startswith(keys.PROVIDER),
-            trim=views.trim_node,
+            trim=views.trim_foreign_node,
         )
         self.pods = Pods(ctx, self.other_nodes)
         self.pdbs = ctx.watch(Pdb, trim=trim_pdb)

@@ -45,6 +45,7 @@ class Places:
             around.pods,
             around.daemon_sets,
             around.storage,
+            around.foreign_pods,
         )
         for move in self._emptied or ():
             fit.reserve(move)

@@ -137,6 +137,8 @@ class Surroundings:
     deleted: frozenset[str] = frozenset()
     """The names of the nodes whose claims are deleted."""
     pods: Sequence[Pod] = ()
+    foreign_pods: Mapping[str, Sequence[Pod]] = attrs.field(factory=dict)
+    """By node, outlines of all the other pods."""
     daemon_sets: Sequence[DaemonSet] = ()
     storage: Storage = attrs.field(factory=Storage)
     unreadable: str = ""

@@ -107,19 +107,20 @@ class Surveyor:
             due=frozenset(due),
             deleted=frozenset(deleted),
             pods=list(cluster.pods.store),
+            foreign_pods=cluster.pods.foreign(),
             daemon_sets=daemon_sets,
             storage=Storage(claims, volumes, csi_nodes),
         )
 
     async def _replicas(self, snapshot: Snapshot, leaving: Sequence[Member]) -> dict[str, Replicas]:
-        pods_of = self._cluster.pods.by_workload
+        pods_of = self._cluster.pods.of_workload
         uids = {each.uid async for m in in_turns(leaving) for _, each in m.workload_pods}
-        found = {uid: Replicas(pods=pods_of[uid]) async for uid in in_turns(uids)}
+        found = {uid: Replicas(pods=pods_of(uid)) async for uid in in_turns(uids)}
         awaited: dict[str, Workload] = {}
         async for member in in_turns(snapshot.members):
             for gate in filter(None, (member.gate, member.removal)):
                 for each in gate.workloads:
-                    pods = found.setdefault(each.uid, Replicas(pods=pods_of[each.uid])).pods
+                    pods = found.setdefault(each.uid, Replicas(pods=pods_of(each.uid))).pods
                     elsewhere = (pod for pod in pods if pod.spec.node_name != gate.node)
                     if each.doubted or sum(map(workloads.is_up, elsewhere)) < each.ready:
                         awaited[each.uid] = each

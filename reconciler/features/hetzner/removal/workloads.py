@@ -38,7 +38,7 @@ class Replicas:
     """A workload as it is now. All but `pods` is read only while a gate waits for it."""
 
     pods: Sequence[Pod] = ()
-    """Those that have a node and have not finished."""
+    """Those that have a node and have not finished. One on a foreign node may be an outline."""
     wanted: int | None = None
     listed: Sequence[Pod] = ()
     """Every pod of a workload that is followed `by_pod`."""

@@ -1,6 +1,6 @@
 """Pure copies of two of Kubernetes' rules: where a pod can run, and whether it may be evicted.
 
-    fit = Fit(usable_nodes, other_nodes, pods, daemon_sets, storage)     # Once for a pass.
+    fit = Fit(usable_nodes, other_nodes, pods, daemon_sets, storage, outlines)  # Once for a pass.
     new = imagine(old, labels={"topology.kubernetes.io/zone": "nbg1"}, taints=template_taints)
     move = fit.check(old, new)                 # For a scale-down, fit.check(old).
     if move.stranded:

@@ -32,13 +32,20 @@ class _Alike:
 
     pod: Pod
     tallies: list[Tally]
-    on: Counter[str] = attrs.field(factory=Counter)
+    on: list[str] = attrs.field(factory=list)
+    """The node of each, before any move."""
+    moved: Counter[str] = attrs.field(factory=Counter)
 
 
 class Census:
     """A tally is made when it is first asked for. Terminating pods are not counted."""
 
-    def __init__(self, nodes: Sequence[NodeInfo], index: NodeIndex, pods: Iterable[Pod]) -> None:
+    def __init__(
+        self,
+        nodes: Sequence[NodeInfo],
+        index: NodeIndex,
+        pods_by_node: Iterable[tuple[str, Iterable[Pod]]],
+    ) -> None:
         self.labels: dict[str, Mapping[str, str]] = {node.name: node.labels for node in nodes}
         """By node name. An imagined node is added here before pods are put on it."""
         self._index = index
@@ -48,9 +55,10 @@ class Census:
         """The anti-affinity terms in use, by the namespace that they select; empty for all."""
         self._shunned_by: dict[int, list[Tally]] = {}
         self._journal: list[tuple[Pod, str, int]] = []
-        for pod in pods:
-            if not pod.deleting:
-                self._group(pod).on[pod.spec.node_name] += 1
+        for node, pods in pods_by_node:
+            for pod in pods:
+                if not pod.deleting:
+                    self._group(pod).on.append(node)
 
     def of(self, key: str, selectors: tuple[Peers, ...], within: NodeSet = EVERYWHERE) -> Tally:
         """The pods that all the selectors select."""
@@ -78,7 +86,7 @@ class Census:
     def add(self, pod: Pod, node: str, number: int = 1) -> None:
         self._journal.append((pod, node, number))
         group = self._group(pod)
-        group.on[node] += number
+        group.moved[node] += number
         for tally in group.tallies:
             self._count(tally, node, number)
 
@@ -115,7 +123,7 @@ class Census:
                 for group in self._groups[namespace].values():
                     if selects(group.pod):
                         group.tallies.append(tally)
-                        for node, number in group.on.items():
+                        for node, number in (*Counter(group.on).items(), *group.moved.items()):
                             self._count(tally, node, number)
         return self._tallies[name]
 

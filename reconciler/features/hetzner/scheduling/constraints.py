@@ -1,8 +1,8 @@
 """Which nodes a pod may run on, room aside: selectors, affinity, taints and volumes."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache, reduce
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial, reduce
 from operator import and_, or_
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ NodeSet = int
 
 TOLERATES_ALL = (Toleration(operator="Exists"),)
 _NAME = "metadata.name"
+_WORTH_KEEPING = 8
+"""The set of a label that fewer nodes have, such as a hostname, is quickly built again."""
 _WITHOUT_TOPOLOGY = Term(tuple(Requirement(key, "DoesNotExist") for key in TOPOLOGY))
 _HOST_NETWORK = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
 _DAEMON_TOLERATIONS = tuple(
@@ -83,28 +85,43 @@ def of_volume(volume: Volume, mounted_on: NodeInfo) -> Iterator[Constraint]:
 
 
 class NodeIndex:
-    """Nodes by label, name and taint."""
+    """Nodes by label, name and taint.
+
+    A set takes a bit for every node of the fleet, so those of names and labels are built on demand.
+    """
 
     def __init__(self, nodes: Sequence[NodeInfo]) -> None:
         self.all: NodeSet = (1 << len(nodes)) - 1
-        self._labels: dict[str, dict[str, NodeSet]] = defaultdict(lambda: defaultdict(int))
-        self._names = {node.name: 1 << number for number, node in enumerate(nodes)}
+        self._nodes = nodes
+        self._names = {node.name: number for number, node in enumerate(nodes)}
+        self._labels: dict[str, dict[str, list[int]]] = {}
+        self._domains: dict[tuple[str, str], NodeSet] = {}
         self._taints: dict[tuple[str, str, str], NodeSet] = defaultdict(int)
         self._repelling: dict[tuple[Toleration, ...], dict[str, NodeSet]] = {}
         self._matching: dict[tuple[Term, ...], NodeSet] = {}
-        for node in nodes:
-            bit = self._names[node.name]
-            for key, value in node.labels.items():
-                self._labels[key][value] |= bit
+        for number, node in enumerate(nodes):
             for taint in node.taints:
-                if taint.get("effect") in ("NoSchedule", "NoExecute"):
-                    self._taints[taint["key"], taint.get("value", ""), taint["effect"]] |= bit
+                if (effect := taint.get("effect")) in ("NoSchedule", "NoExecute"):
+                    self._taints[taint["key"], taint.get("value", ""), effect] |= 1 << number
 
     def named(self, name: str) -> NodeSet:
-        return self._names.get(name, 0)
+        return 1 << self._names[name] if name in self._names else 0
 
     def labelled(self, key: str, value: str) -> NodeSet:
-        return self._labels[key].get(value, 0)
+        numbers = self._by_value(key).get(value, ())
+        if len(numbers) < _WORTH_KEEPING:
+            return sum(1 << number for number in numbers)
+        if (key, value) not in self._domains:
+            self._domains[key, value] = sum(1 << number for number in numbers)
+        return self._domains[key, value]
+
+    def _by_value(self, key: str) -> Mapping[str, Sequence[int]]:
+        if key not in self._labels:
+            found = self._labels[key] = {}
+            for number, node in enumerate(self._nodes):
+                if key in node.labels:
+                    found.setdefault(node.labels[key], []).append(number)
+        return self._labels[key]
 
     def allowed(
         self, constraints: Iterable[Constraint], tolerations: tuple[Toleration, ...]
@@ -124,28 +141,32 @@ class NodeIndex:
 
     def matching(self, constraint: Constraint) -> NodeSet:
         if constraint.terms not in self._matching:
-            self._matching[constraint.terms] = self._match(constraint)
+            self._matching[constraint.terms] = self.match(constraint.terms)
         return self._matching[constraint.terms]
 
-    def _match(self, constraint: Constraint) -> NodeSet:
+    def match(self, terms: Iterable[Term]) -> NodeSet:
+        """As `matching`, for terms that are asked about only once."""
         found = 0
-        for term in filter(_is_valid, constraint.terms):
+        for term in filter(_is_valid, terms):
             nodes = self.all
             for each in term.match_expressions:
-                nodes &= self._meeting(each, self._labels[each.key])
+                nodes &= _meeting(each, self._by_value(each.key), partial(self.labelled, each.key))
             for each in term.match_fields:
-                nodes &= self._meeting(each, self._names)
+                nodes &= _meeting(each, self._names, self.named)
             found |= nodes
         return found
 
-    def _meeting(self, requirement: Requirement, by_value: Mapping[str, NodeSet]) -> NodeSet:
-        values: Iterable[str] = by_value
-        if requirement.operator in ("In", "NotIn"):
-            values = requirement.values
-        elif requirement.operator in ("Gt", "Lt"):
-            values = (each for each in by_value if requirement.matches({requirement.key: each}))
-        nodes = reduce(or_, (by_value.get(value, 0) for value in values), 0)
-        return ~nodes if requirement.operator in ("NotIn", "DoesNotExist") else nodes
+
+def _meeting(
+    requirement: Requirement, values: Iterable[str], nodes_with: Callable[[str], NodeSet]
+) -> NodeSet:
+    """`values` are all that the nodes have."""
+    if requirement.operator in ("In", "NotIn"):
+        values = requirement.values
+    elif requirement.operator in ("Gt", "Lt"):
+        values = [each for each in values if requirement.matches({requirement.key: each})]
+    nodes = reduce(or_, map(nodes_with, values), 0)
+    return ~nodes if requirement.operator in ("NotIn", "DoesNotExist") else nodes
 
 
 @lru_cache(maxsize=4096)

@@ -1,9 +1,10 @@
 """Whether the pods of a node that goes have somewhere to run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import reduce
+from itertools import chain
 from operator import or_
 from typing import Literal, NamedTuple
 
@@ -54,7 +55,8 @@ class Fit:
     """The cluster during one pass. Set-up is linear, and makes each check cheap.
 
     `usable` are the nodes that may take pods. The `closed` ones still count as spread domains, and
-    their pods for affinity. `pods` are those of the whole cluster.
+    their pods for affinity. `pods` and `staying` together are those of the whole cluster. The
+    latter are by node, are on nodes that are never checked, and need not have names.
     """
 
     def __init__(
@@ -64,6 +66,7 @@ class Fit:
         pods: Iterable[Pod],
         daemon_sets: Iterable[DaemonSet],
         storage: Storage,
+        staying: Mapping[str, Sequence[Pod]],
     ) -> None:
         self._nodes = sorted(usable, key=lambda node: node.name)
         self._open: NodeSet = (1 << len(self._nodes)) - 1
@@ -73,11 +76,13 @@ class Fit:
         self._daemon_sets = {each.uid: each for each in daemon_sets}
         self._storage = storage
         self._pods: dict[str, list[Pod]] = defaultdict(list)
-        running = [pod for pod in pods if not pod.finished]
-        for pod in running:
-            self._pods[pod.spec.node_name].append(pod)
-        self._census = Census(self._nodes, self._index, running)
-        self._rooms: dict[NodeSet, Room] = {}
+        for pod in pods:
+            if not pod.finished:
+                self._pods[pod.spec.node_name].append(pod)
+        self._staying = staying
+        self._census = Census(self._nodes, self._index, chain(self._pods.items(), staying.items()))
+        self._rooms: dict[int, Room] = {}
+        """By the length of the node's bit, which is far smaller than the bit."""
         # Room only shrinks, so a node that was too full for a request need not be tried again.
         self._too_full: dict[tuple[str, int], NodeSet] = defaultdict(int)
 
@@ -91,7 +96,7 @@ class Fit:
         new_bit = (self._index.named(new.name) or self._index.all + 1) if new else 0
         imagined = _named_after(old, new) if new and new_bit > self._index.all else None
         if imagined:
-            self._rooms[new_bit] = self._room_on_new(old, imagined)
+            self._rooms[new_bit.bit_length()] = self._room_on_new(old, imagined)
         draining = self._draining | self._index.named(old.name)
         topology = Topology(
             census=self._census,
@@ -224,13 +229,13 @@ class Fit:
         return self._nodes[node.bit_length() - 1]
 
     def _room(self, node: NodeSet) -> Room:
-        if node not in self._rooms:
+        if (place := node.bit_length()) not in self._rooms:
             info = self._node(node)
             room = Room(amounts(info.allocatable) | self._storage.limits(info.name))
-            for pod in self._pods[info.name]:
+            for pod in (*self._pods.get(info.name, ()), *self._staying.get(info.name, ())):
                 room.take(self._requests(pod))
-            self._rooms[node] = room
-        return self._rooms[node]
+            self._rooms[place] = room
+        return self._rooms[place]
 
     def _room_on_new(self, old: NodeInfo, new: NodeInfo) -> Room:
         """What its DaemonSets and static pods leave."""

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from reconciler.features.hetzner.kinds import keys
-from reconciler.features.hetzner.scheduling.constraints import Constraint, NodeIndex
+from reconciler.features.hetzner.scheduling.constraints import NodeIndex
 from reconciler.features.hetzner.scheduling.nodes import NodeInfo
 from reconciler.features.hetzner.scheduling.resources import VOLUMES_OF, Requests
 from reconciler.features.hetzner.scheduling.views import (
@@ -57,7 +57,7 @@ class Storage:
                 continue
             if not volume.on_disk and _is_by_location(affinity):
                 continue
-            reaching = index.matching(Constraint("", affinity.node_selector_terms))
+            reaching = index.match(affinity.node_selector_terms)
             if volume.on_disk or reaching.bit_count() == 1 or _names_a_node(affinity, names):
                 while reaching:
                     found[nodes[reaching.bit_length() - 1].name].append(volume)

@@ -2,10 +2,12 @@
 
 import msgspec
 
+from reconciler.features.hetzner.removal.foreign_pods import ForeignPods
 from reconciler.features.hetzner.scheduling import views
 from reconciler.features.hetzner.scheduling.fit import Fit
 from reconciler.features.hetzner.scheduling.nodes import HOSTNAME, NodeInfo
 from reconciler.features.hetzner.scheduling.storage import Storage
+from reconciler.kube.objects import with_metadata
 
 DRIVER = "csi.example.com"
 ZONE = "topology.kubernetes.io/zone"
@@ -30,9 +32,16 @@ def storage_of(objects):
     return Storage(*([stored(o) for o in objects if o["kind"] == kind] for kind in kinds))
 
 
-def fit_of(usable, objects, closed=()):
-    of_kind = ([stored(o) for o in objects if o["kind"] == kind] for kind in ("Pod", "DaemonSet"))
-    return Fit(usable, closed, *of_kind, storage_of(objects))
+def fit_of(usable, objects, closed=(), foreign=()):
+    """The pods on the nodes named in `foreign` are given in outline."""
+    pods, outlines = [], ForeignPods()
+    for number, each in enumerate(o for o in objects if o["kind"] == "Pod"):
+        if each["spec"].get("nodeName") in foreign:
+            outlines.put(with_metadata(msgspec.convert(each, views.Pod), uid=str(number)))
+        else:
+            pods.append(stored(each))
+    daemon_sets = [stored(o) for o in objects if o["kind"] == "DaemonSet"]
+    return Fit(usable, closed, pods, daemon_sets, storage_of(objects), outlines.by_node)
 
 
 def node(name, labels=None, taints=(), **allocatable):

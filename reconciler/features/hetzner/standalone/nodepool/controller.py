@@ -43,7 +43,7 @@ class NodePoolReconciler(Reconciler[Snapshot]):
         watch(fleet.classes, lambda c: [p.key for p in fleet.pools if p.class_key == c.key])
         watch(cluster.nodes, lambda node: [c.pool_key for c in cluster.claims_of(node)])
         watch(cluster.nodes, lambda _: list(self._rolling), when=_opens_or_closes)
-        watch(cluster.pods.store, self._rolling_under)
+        cluster.pods.follow(self.controller, self._rolling_under)
         watch(self._gatherer.unscheduled, self._concerned_by)
         self.controller.needs(cluster.other_nodes)
         watch(cluster.pdbs, lambda _: list(self._rolling))
