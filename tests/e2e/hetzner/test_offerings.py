@@ -3,6 +3,7 @@
 import pytest
 
 from fakes.hetzner.fleet import condition
+from fakes.waiting import eventually
 from tests.e2e.hetzner.builders import cloud_writes, polls, reaches, reasons, settled
 
 pytestmark = pytest.mark.slow
@@ -52,7 +53,15 @@ async def test_nodes_on_hetzners_own_ubuntu_stay_on_it_beside_a_backup(fleet, st
     assert len(cloud_writes(fleet)) == 1
 
 
-async def test_an_image_that_matched_in_part_stays_until_the_selector_is_edited(fleet, start, kube):
+@pytest.mark.parametrize("between", ["v1.9.10", "talos"])
+async def test_an_image_that_matched_in_part_stays_until_the_selector_is_edited(
+    fleet, start, kube, between
+):
+    async def validated():
+        found = await kube.get("HCloudNodeClass", "default")
+        seen = {each["observedGeneration"] for each in found["status"]["conditions"]}
+        return seen == {found["metadata"]["generation"]}
+
     wanted = fleet.project.add_image("Talos v1.9.1")
     longer = fleet.project.add_image("Talos v1.9.10")
     await fleet.add_class(imageSelector={"family": "talos", "version": "v1.9.1"})
@@ -63,6 +72,7 @@ async def test_an_image_that_matched_in_part_stays_until_the_selector_is_edited(
     await kube.patch("HCloudNodeClass", "default", {"status": status}, None, "status")
     await fleet.add_pool(replicas=1)
     await fleet.add_inherited("a", image=longer.id)
+    await fleet.edit_class(sshKeyIDs=[fleet.project.add_ssh_key()])  # Along with the upgrade.
     service = await start("standalone")
     await reaches(kube, "NodePool", "workers", "RolledOut", "RolledOut")
     await fleet.edit_class(sshKeyIDs=[fleet.project.add_ssh_key()])
@@ -70,7 +80,7 @@ async def test_an_image_that_matched_in_part_stays_until_the_selector_is_edited(
     assert ("default", "VersionMismatch") in await reasons(service)
     assert cloud_writes(fleet) == []
 
-    await fleet.edit_class(imageSelector={"version": "v1.9.10"})
-    await polls(fleet)
+    await fleet.edit_class(imageSelector={"version": between})
+    await eventually(validated)
     await fleet.edit_class(imageSelector={"version": "v1.9.1"})
     await settled(fleet, 1, lambda server: server.image == wanted.id)

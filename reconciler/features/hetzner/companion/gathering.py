@@ -112,7 +112,7 @@ class Gatherer:
                 known = replace(known, user_data=found)
             node_class = classes.with_record(node_class, known, now)
             if node_class.ready:
-                known = replace(known, version_rule=images.rule(node_class) or images.WHOLE)
+                known = replace(known, version_rule=images.rule(node_class))
         unready = classes.why_unready(node_class, pool.class_key.name) or _invalid(pool)
         revision = "" if unready else revision_of(pool, node_class)
         examined = [
@@ -227,7 +227,7 @@ def _of_pool(pool: Pool, unready: Condition | None, user_data: UserData) -> Iter
 
 
 async def _mismatches(node_class: NodeClass, evidence: Evidence) -> list[Finding]:
-    if not images.rule(node_class):
+    if not images.rules_differ(node_class.spec.image_selector):
         return []
     resolved = [await evidence.lasting_image(id) for id in node_class.images.values()]
     return list(findings.partial_matches(node_class, (i for i in resolved if isinstance(i, Image))))

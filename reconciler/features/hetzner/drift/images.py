@@ -19,7 +19,7 @@ from reconciler.kube import conditions
 
 CONDITION = "ImagesReady"
 FAMILIES = ("talos", "ubuntu")
-WHOLE = "(the version matches whole)"
+_WHOLE = "(the version matches whole)"
 _IN_PART = "(an image in use may match the version in part, under selector "
 
 
@@ -40,7 +40,7 @@ def matches(
     image: Image, selector: ImageSelector, architecture: str, *, in_part: bool = False
 ) -> bool:
     description, version = (image.description or "").lower(), selector.version.strip().lower()
-    ending = "(?![0-9])" if version[-1:].isdigit() and not in_part else ""
+    ending = "(?![0-9])" if rules_differ(selector) and not in_part else ""
     return (
         image.type in types(selector)
         and (image.status, image.architecture) == ("available", ARCHITECTURES[architecture])
@@ -69,21 +69,26 @@ def resolve(
 
 
 def may_match_in_part(node_class: NodeClass) -> bool:
-    """Whether its selector is still the one whose images were resolved by substring."""
+    """Whether its selector is still the one that it had when we met it with images resolved.
+
+    An edit from before we met it may have been to any field, so it ends nothing.
+    """
     stored = conditions.find(node_class.status.conditions, CONDITION) or {}
     message = str(stored.get("message", ""))
-    if WHOLE in message or _IN_PART in message:
+    if _WHOLE in message or _IN_PART in message:
         return message.endswith(_in_part(node_class.spec.image_selector))
-    unedited = stored.get("observedGeneration") == node_class.metadata.generation
-    return unedited and bool(node_class.images)
+    return bool(node_class.images)
+
+
+def rules_differ(selector: ImageSelector) -> bool:
+    return selector.version.strip()[-1:].isdigit()
 
 
 def rule(node_class: NodeClass) -> str:
-    """How the message of its `ImagesReady` is to end. Empty where both rules are the same."""
+    """How the message of its `ImagesReady` is to end."""
     selector = node_class.spec.image_selector
-    if not selector.version.strip()[-1:].isdigit():
-        return ""
-    return _in_part(selector) if may_match_in_part(node_class) else WHOLE
+    lenient = rules_differ(selector) and may_match_in_part(node_class)
+    return _in_part(selector) if lenient else _WHOLE
 
 
 def _in_part(selector: ImageSelector) -> str:
