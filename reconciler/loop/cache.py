@@ -115,9 +115,8 @@ class Cache:
         for store in self.stores:
             item = store.decode(raw)
             meta: Meta = item.object.metadata if isinstance(item, Broken) else item.metadata
-            items.append(store.admit(item))
-            if streamed:
-                store.pass_on(item, refused=items[-1] is None and not deleted)
+            kept = store.admit_streamed(item, deleted=deleted) if streamed else store.admit(item)
+            items.append(kept)
         return _Decoded(Key(meta.namespace, meta.name), meta.resource_version, items)
 
     def _decode_kept(self, raw: msgspec.Raw) -> _Decoded | None:

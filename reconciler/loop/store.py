@@ -220,13 +220,16 @@ class Store(Generic[V]):
         except Exception as error:
             return Broken(item, repr(error))
 
-    def pass_on(self, item: V | Broken, *, refused: bool) -> None:
+    def admit_streamed(self, item: V | Broken, *, deleted: bool) -> V | Broken | None:
+        """As `admit`, for an object of a list or a watch, which the overflow follows too."""
+        kept = self.admit(item)
         if self.overflow is None or isinstance(item, Broken):
-            return
+            return kept
         try:
-            (self.overflow.put if refused else self.overflow.discard)(item)
-        except Exception:
-            log.exception("cannot read an object", object=str(item.ref))
+            (self.overflow.put if kept is None and not deleted else self.overflow.discard)(item)
+        except Exception as error:
+            return Broken(item, repr(error))
+        return kept
 
     def peek(self, key: Key) -> Object | None:
         broken = self.broken.get(key)

@@ -8,6 +8,7 @@ import pytest
 from fakes.waiting import eventually
 from reconciler.features.hetzner.kinds import keys
 from reconciler.features.hetzner.kinds.views import Node
+from reconciler.features.hetzner.removal import foreign_pods
 from reconciler.features.hetzner.removal.pods import Pods
 from reconciler.kube import client
 from reconciler.kube.objects import Key
@@ -114,6 +115,23 @@ async def test_a_foreign_pods_change_wakes_the_pool_that_waits_for_it(pods, wire
     await eventually(lambda: woken == [WORKERS, BATCH])  # By the list, and by the change.
 
 
+async def test_a_foreign_pod_is_outlined_whatever_it_requests(pods, wire, kube):
+    vast = pod(wire.namespace, "vast", "metal")
+    vast["spec"]["containers"][0]["resources"] = {"requests": {"memory": "20E"}}
+    await kube.create(vast)
+    await pods.need_all(WORKERS)
+    assert outlined(pods, wire) == ["metal", "metal"]
+
+
+async def test_a_pod_that_cannot_be_outlined_is_broken_until_it_goes(pods, wire, kube, monkeypatch):
+    monkeypatch.setattr(foreign_pods, "_outline", lambda _: 1 / 0)
+    await pods.need_all(WORKERS)
+    key = Key(wire.namespace, "metal")
+    assert "ZeroDivisionError" in pods.store.broken[key].error
+    await kube.request("DELETE", f"{path(wire)}/metal", {"gracePeriodSeconds": 0})
+    await eventually(lambda: key not in pods.store)
+
+
 async def test_a_foreign_node_that_becomes_ours_does_not_look_empty(pods, wire, kube):
     await kube.patch("Node", "metal", {"spec": {"providerID": "hcloud://2"}})
     node = await wire.api.get(Node, Key("", "metal"))
@@ -146,3 +164,23 @@ async def test_a_scale_down_counts_the_pods_of_a_foreign_node(fleet, start, kube
 
     await kube.delete("Node", "metal")
     await eventually(no_claims)
+
+
+@pytest.mark.slow
+async def test_a_pod_that_cannot_be_read_holds_a_scale_down(fleet, start, kube, namespace):
+    await fleet_of(fleet, 1)
+    await kube.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "metal"}})
+    await kube.create(pod(namespace, "odd", "metal"))
+    odd = f"/api/v1/namespaces/{namespace}/pods/odd"
+    stored = await kube.request("GET", odd)
+    stored["status"]["startTime"] = "0000-06-01T00:00:00Z"  # Go has a year 0, and Python has not.
+    await kube.request("PUT", f"{odd}/status", stored)
+    await start("standalone")
+
+    await fleet.edit_pool(replicas=0)
+    assert f"{namespace}/odd" in await reaches(kube, *POOL, "Stalled", "CannotRead")
+    assert cloud_writes(fleet) == []
+
+    await kube.request("DELETE", odd, {"gracePeriodSeconds": 0})
+    await eventually(lambda: not fleet.project.servers, 90)
+    await kube.delete("Node", "metal")

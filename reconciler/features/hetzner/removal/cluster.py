@@ -35,6 +35,12 @@ class Cluster:
         self.nodes_by_id = self.nodes.index(lambda node: [node.spec.provider_id])
         self.claims_by_id = fleet.claims.index(lambda claim: [claim.status.provider_id])
 
+    def unreadable(self) -> str:
+        """Names a Node, pod or budget that cannot be read. No proof of room stands without it."""
+        stores = (self.nodes, self.other_nodes, self.pods.store, self.pdbs)
+        broken = (each for store in stores for each in store.broken.values())
+        return min((f"{obj.ref} cannot be read: {error}" for obj, error, _ in broken), default="")
+
     def guards(self) -> Guards:
         return Guards(map(self._with_status, self.pdbs) if self.fleet.ctx.edited else self.pdbs)
 

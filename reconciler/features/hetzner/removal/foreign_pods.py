@@ -89,5 +89,6 @@ def _outline(whole: Pod) -> Pod:
         creation_timestamp=None,
         owner_references=pod.metadata.owner_references if workloads.of(pod) else (),
     )
-    digest = hashlib.blake2b(msgspec.msgpack.encode(outline), digest_size=16)
+    # As JSON, since a request may not fit in 64 bits.
+    digest = hashlib.blake2b(msgspec.json.encode(outline), digest_size=16)
     return with_metadata(outline, uid=digest.hexdigest())

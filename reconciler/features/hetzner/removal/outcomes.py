@@ -40,7 +40,10 @@ def replace_command(claim: str) -> str:
 
 
 def cannot_read(why: str) -> Blocker:
-    advice = "run `reconciler check`, and apply this version's RBAC if a right is missing"
+    advice = (
+        "run `reconciler check`, and apply this version's RBAC if a right is missing; "
+        "correct or delete an object that cannot be read"
+    )
     return Blocker(State.UNKNOWN, CANNOT_READ, why, advice)
 
 

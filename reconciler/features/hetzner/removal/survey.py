@@ -102,6 +102,8 @@ class Surveyor:
                     deleted.add(node.name)
                 elif claim.pool_key != snapshot.pool.key and _is_due(claim, node, snapshot.now):
                     due.add(node.name)
+        if why := cluster.unreadable():
+            return Surroundings(unreadable=why)
         return Surroundings(
             nodes=[*cluster.nodes, *cluster.other_nodes],
             due=frozenset(due),
