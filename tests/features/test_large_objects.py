@@ -4,10 +4,8 @@ The sandboxes and Hetzner features have tests of their own for this.
 """
 
 import contextlib
-import gc
 import json
 import random
-import time
 from datetime import UTC, datetime
 
 import msgspec
@@ -31,6 +29,7 @@ from reconciler.kube.objects import Meta
 from reconciler.kube.selectors import MAX_SIZE, Requirement, Selector
 from reconciler.kube.views import ConfigMap
 from reconciler.settings import read
+from tests.work import STALL, LineCounter
 
 NOW = datetime(2024, 1, 1, tzinfo=UTC)
 OBJECT_BYTES, CONFIG_MAP_BYTES, ANNOTATION_BYTES = 3 * 2**19, 2**20, 2**18
@@ -47,11 +46,9 @@ def words(seed, size):
 
 @contextlib.contextmanager
 def brief():
-    """By CPU time, which a busy machine hardly changes."""
-    gc.collect()
-    began = time.process_time()
-    yield
-    assert time.process_time() - began < 0.25
+    with LineCounter() as work:
+        yield
+    assert work.lines < STALL
 
 
 def assert_readable(findings, most):

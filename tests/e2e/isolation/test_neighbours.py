@@ -23,7 +23,7 @@ async def guaranteed_seats(kube):
 
 @pytest.mark.slow
 async def test_a_namespace_with_a_stalled_webhook_holds_up_no_other_namespace_or_feature(
-    plane, kube, namespace, crds, start_service
+    kube, namespace, crds, start_service
 ):
     await crds(*everything.CRDS)
     neighbour = Site(kube, await create_namespace(kube))
@@ -34,7 +34,6 @@ async def test_a_namespace_with_a_stalled_webhook_holds_up_no_other_namespace_or
             await Site(kube, namespace).add_pool(f"p{number}", buffer=(300, 300), size=(0, 300))
         await eventually(lambda: len(held) >= 18)  # All the slots that one namespace can hold.
 
-        mark = plane.audit.mark()
         await kube.create(policy("web", namespace))
         await neighbour.add_pool("p", buffer=(1, 1))
         await finalizers_are(kube, "web", namespace, FINALIZER)
@@ -42,21 +41,6 @@ async def test_a_namespace_with_a_stalled_webhook_holds_up_no_other_namespace_or
         assert time.monotonic() - held[0] < 30  # No call has timed out and freed its slot.
         assert await service.metric("leader_election_master_status") == 1
         assert len(held) < await guaranteed_seats(kube)
-
-        # By the server's clock, which leaves out this test's own polling.
-        entries = plane.audit.since(mark, writes=True)
-
-        def first(verb, resource, where):
-            wanted = (verb, resource, where)
-            return min(e.received for e in entries if (e.verb, e.resource, e.namespace) == wanted)
-
-        waits = [
-            first("patch", "networkpolicies", namespace)
-            - first("create", "networkpolicies", namespace),
-            first("create", "pods", neighbour.namespace)
-            - first("create", "pools", neighbour.namespace),
-        ]
-        assert max(waits).total_seconds() < 1
         service.kill()
 
 

@@ -1,6 +1,7 @@
 """Oversized objects, refused pods and hung executors, beside a healthy sandbox."""
 
-import time
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -85,12 +86,19 @@ async def test_a_quota_and_a_long_name_show_as_the_blocker(kube, kubelet, namesp
 async def test_800_hung_executors_delay_no_healthy_sandbox(kube, kubelet, namespace, service):
     await kubelet.add_node("a", capacity={"pods": "1000"})
     sites = [Site(kube, namespace), Site(kube, await create_namespace(kube))]
+    numbers = count()
 
-    async def delivery_seconds(site, name):
-        began = time.monotonic()
+    def hung_calls():
+        return sum(each.calls for each in executors.living().values() if each.hung)
+
+    async def delivers_without_queueing(site):
+        """A call that queued behind the hung ones would pass its slot on to one of them."""
+        name, before = f"s{next(numbers)}", hung_calls()
         await site.add(name, "p", taskTemplate=task())
         await site.until(name, phase="Succeed")
-        return time.monotonic() - began
+        after = hung_calls()
+        await site.remove(name)
+        return after == before
 
     async def have_timed_out():
         """A sandbox's endpoints are written once each of its executors has been tried."""
@@ -103,14 +111,12 @@ async def test_800_hung_executors_delay_no_healthy_sandbox(kube, kubelet, namesp
         for site in sites:
             await site.add_pool("p", buffer=(0, 4), size=(4, 4))
             await site.warm("p", 4)
-        calm = await delivery_seconds(sites[0], "calm")
         how = {"replicas": 4, "template": template(nodeName="a"), "taskTemplate": task()}
         for number in range(200):
             await sites[0].add(f"hung-{number}", **how)
-        # So that the delays below are not those of creating 800 pods.
         await eventually(lambda: sum(each.hung for each in executors.living().values()) == 800, 180)
         await eventually(have_timed_out)
         await service.idle()
-        busy = [await delivery_seconds(site, f"s{n}") for n in range(3) for site in sites]
-        assert max(busy) < calm + 1
+        for site in sites:
+            await eventually(partial(delivers_without_queueing, site))
         assert len(list(Path(f"/proc/{service.pid}/fd").iterdir())) < 700

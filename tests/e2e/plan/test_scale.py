@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import pstats
 import subprocess
 import sys
 
@@ -19,27 +20,29 @@ async def measure(plane, crds, start_service, repository):
     service = await start_service("sandboxes", start=False)
     env = service.env | {"KUBECONFIG": str(plane.kubeconfig(token=repository.tokens["viewer"]))}
 
-    def run(text):
+    def run(text, *runner):
         """The plan, its CPU seconds and its peak memory in MiB."""
         file, out = repository.write("big.yaml", text), repository.folder / "out"
-        command = [sys.executable, "-m", "reconciler", "plan", "-f", file, "-o", "json"]
+        command = [sys.executable, *runner, "-m", "reconciler", "plan", "-f", file, "-o", "json"]
         with out.open("w") as stream:
             child = subprocess.Popen(command, env=env, stdout=stream)
         _, child.returncode, usage = os.wait4(child.pid, 0)
         return json.loads(out.read_text()), usage.ru_utime + usage.ru_stime, usage.ru_maxrss >> 10
 
-    return lambda text: asyncio.to_thread(run, text)
+    return lambda *arguments: asyncio.to_thread(run, *arguments)
 
 
-async def test_choosing_pools_for_many_sandboxes_is_linear(measure):
-    seconds = {}
+async def test_choosing_pools_for_many_sandboxes_is_linear(measure, tmp_path):
+    calls, profile = {}, str(tmp_path / "profile")
     for count in (250, 1000):
         objects = [builders.pool(f"p{n}") for n in range(count)]
         objects += [builders.sandbox(f"s{n}", pool="*") for n in range(count)]
-        plan, seconds[count], _ = await measure("\n".join(map(json.dumps, objects)))
+        text = "\n".join(map(json.dumps, objects))
+        plan, _, _ = await measure(text, "-m", "cProfile", "-o", profile)
+        calls[count] = pstats.Stats(profile).total_calls
         assert sum(each["reason"] == "PoolAssigned" for each in plan["findings"]) == count
-    print("CPU seconds", seconds)
-    assert seconds[1000] < 5 * seconds[250]
+    print("function calls", calls)
+    assert calls[1000] < 5 * calls[250]
 
 
 @pytest.mark.timeout(900)

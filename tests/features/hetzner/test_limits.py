@@ -2,7 +2,6 @@
 
 import json
 import random
-import time
 
 import msgspec
 import pytest
@@ -12,6 +11,7 @@ from reconciler.features.hetzner.kinds import poolhash
 from tests.features.hetzner.builders import claim, node_class, pool, server
 from tests.features.hetzner.rolls import actions, plan_for
 from tests.features.hetzner.standalone.nodepool.test_decisions import fine, old
+from tests.work import STALL, LineCounter
 
 LARGEST = 1_500_000
 
@@ -78,17 +78,17 @@ def test_no_spec_that_the_server_admits_blocks_the_loop(seed):
     shapes = [*((each, lambda _: {}) for each in POOLS), *((POOLS[-1], each) for each in CLASSES)]
     for number, (of_pool, of_class) in enumerate(shapes):
         pool_fields, class_fields = sized(of_pool, chance), sized(of_class, chance)
-        began = time.process_time()
-        subject = pool(**{"replicas": 10} | pool_fields)
-        try:
-            used = node_class(**class_fields)
-        except msgspec.ValidationError as error:
-            used, refusal = None, str(error)
+        with LineCounter() as work:
+            subject = pool(**{"replicas": 10} | pool_fields)
+            try:
+                used = node_class(**class_fields)
+            except msgspec.ValidationError as error:
+                used, refusal = None, str(error)
+            plan = plan_for(members, subject, node_class=used)
+            found = plan.render()
+            checks.examine(checks.Case(claim(), subject, ("1", poolhash.VERSION), used, machine))
+        assert work.lines < STALL, number
         assert used or "past the limit of" in refusal
-        plan = plan_for(members, subject, node_class=used)
-        found = plan.render()
-        checks.examine(checks.Case(claim(), subject, ("1", poolhash.VERSION), used, machine))
-        assert time.process_time() - began < 0.25, number
         assert len(found) < 150
         assert not (actions(plan) and (subject.spec.excess or not used))
 

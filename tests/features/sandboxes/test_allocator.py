@@ -1,6 +1,4 @@
 import os
-import sys
-import time
 
 import pytest
 
@@ -14,6 +12,7 @@ from reconciler.kube.objects import Key
 from tests.e2e.sandboxes.builders import ENDPOINTS, EVICT, MARK, PAUSED, RELEASED, listed
 from tests.features.sandboxes.objects import NOW, ledger, pod, pool, sandbox, wired
 from tests.features.sandboxes.simulation import Simulation
+from tests.work import LineCounter
 
 A = Key("default", "a")
 SEEDS = range(int(os.environ.get("SANDBOX_STORIES", 12)))
@@ -78,20 +77,9 @@ async def test_the_simulation_notices_a_missing_safeguard(monkeypatch, where, na
 
 
 def _lines_run(work):
-    lines = 0
-
-    def trace(*_):
-        nonlocal lines
-        lines += 1
-        return trace
-
-    before = sys.gettrace()
-    sys.settrace(trace)
-    try:
+    with LineCounter() as counter:
         work()
-    finally:
-        sys.settrace(before)
-    return lines
+    return counter.lines
 
 
 @pytest.mark.parametrize("shape", ["one by one", "all waiting", "one batch"])
@@ -127,9 +115,6 @@ async def test_the_work_of_allocation_grows_in_line_with_the_pool(shape):
         return work
 
     lines = {size: _lines_run(scene(size)) for size in (100, 1000)}
-    work, began = scene(1000), time.process_time()
-    work()
-    print(f"{shape}: {lines} lines; 1000 in {time.process_time() - began:.2f} s")
     assert lines[1000] < 12 * lines[100]
 
 

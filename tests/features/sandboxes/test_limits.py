@@ -1,10 +1,8 @@
-"""Objects up to the API server's size limit. Work is measured in CPU time, not wall time."""
+"""Objects up to the API server's size limit."""
 
 import asyncio
-import gc
 import json
 import random
-import time
 
 import pytest
 
@@ -25,11 +23,11 @@ from tests.e2e.sandboxes.builders import (
     template,
 )
 from tests.features.sandboxes.objects import NOW, pod, pool, sandbox, shown, wired
+from tests.work import STALL, LineCounter
 
 OBJECT_BYTES = 1_500_000
 ANNOTATION_BYTES = 256 << 10
 # Twice the aim of 50 ms, for slower machines. Unbounded work takes seconds.
-STRETCH_SECONDS = 0.1
 
 
 class Objects:
@@ -129,16 +127,12 @@ def compact(value):
 
 
 async def longest_stretch(work):
-    """The most CPU time that `work` takes without letting another task run."""
+    """The most lines that `work` runs without letting another task run."""
     running, longest = asyncio.create_task(work), 0
-    gc.disable()  # A collection would also walk whatever earlier tests have left.
-    try:
-        while not running.done():
-            began = time.process_time()
+    while not running.done():
+        with LineCounter() as stretch:
             await asyncio.sleep(0)
-            longest = max(longest, time.process_time() - began)
-    finally:
-        gc.enable()
+        longest = max(longest, stretch.lines)
     running.result()
     return longest
 
@@ -162,7 +156,7 @@ async def serve(objects):
     "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 60))]
 )
 async def test_no_object_holds_up_the_event_loop(seed):
-    assert await longest_stretch(serve(Objects(seed).all())) < STRETCH_SECONDS
+    assert await longest_stretch(serve(Objects(seed).all())) < STALL
 
 
 @pytest.mark.slow
@@ -176,9 +170,7 @@ async def test_the_largest_sandbox_with_all_its_pods_does_not_either(deleting):
         metadata={"finalizers": [POOL_ALLOCATION, TASK_CLEANUP], **deleting},
     )
     objects = [pool(size=(0, INT32)), *map(pod, names), box]
-    # One decision on 5,000 pods cannot be split. It takes 60 ms, and up to 150 ms of CPU time
-    # while other processes share the core's caches.
-    assert await longest_stretch(serve(objects)) < 2.5 * STRETCH_SECONDS
+    assert await longest_stretch(serve(objects)) < STALL
 
 
 def spec_of(body):
