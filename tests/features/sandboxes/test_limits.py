@@ -27,7 +27,6 @@ from tests.work import STALL, LineCounter
 
 OBJECT_BYTES = 1_500_000
 ANNOTATION_BYTES = 256 << 10
-# Twice the aim of 50 ms, for slower machines. Unbounded work takes seconds.
 
 
 class Objects:
